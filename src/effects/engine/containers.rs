@@ -1,0 +1,205 @@
+//! Containers, and commands in them.
+
+use bollard::container::LogOutput;
+use bollard::exec::StartExecResults;
+use bollard::models::{ContainerCreateBody, ContainerInspectResponse, ContainerSummary, ExecConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig};
+use bollard::query_parameters::{CreateContainerOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions, StopContainerOptions};
+use futures::{Stream, StreamExt, TryStreamExt};
+use tokio::io::AsyncWriteExt;
+
+use super::{Engine, filter, found};
+use crate::effects::error::Doing;
+use crate::effects::labels::{self, Purpose};
+use crate::effects::{Error, Result, random_id};
+use crate::model::host::Flavor;
+
+#[derive(Debug, Default)]
+pub struct Output {
+    pub code: i64,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// The standard output, or an error that shows what the command printed.
+    pub fn checked(self, node: &str, action: &str) -> Result<String> {
+        let Self { code, stdout, stderr } = self;
+        if code == 0 { Ok(stdout) } else { Err(Error::Command { node: node.to_owned(), action: action.to_owned(), code, output: stdout + &stderr }) }
+    }
+
+    async fn collect(mut stream: impl Stream<Item = Result<LogOutput, bollard::errors::Error>> + Unpin) -> Result<Self, bollard::errors::Error> {
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        while let Some(chunk) = stream.try_next().await? {
+            if matches!(chunk, LogOutput::StdErr { .. }) { &mut stderr } else { &mut stdout }.extend(chunk.into_bytes());
+        }
+        Ok(Self { code: 0, stdout: String::from_utf8_lossy(&stdout).into(), stderr: String::from_utf8_lossy(&stderr).into() })
+    }
+}
+
+pub fn container_name(container: &ContainerSummary) -> &str {
+    container.names.iter().flatten().next().map_or("", |name| name.trim_start_matches('/'))
+}
+
+/// A container that is removed when this is dropped.
+pub struct Helper {
+    engine: Engine,
+    pub name: String,
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        let (engine, name) = (self.engine.clone(), self.name.clone());
+        self.engine.tidy(async move { drop(engine.remove_container(&name).await) });
+    }
+}
+
+impl Engine {
+    /// The containers with a label, given as `key` or `key=value`; or all of them.
+    pub(crate) async fn containers(&self, label: Option<&str>) -> Result<Vec<ContainerSummary>> {
+        let options = ListContainersOptions { all: true, filters: label.map(|label| filter("label", label)), ..Default::default() };
+        self.docker.list_containers(Some(options)).await.doing("list containers")
+    }
+
+    pub(crate) async fn inspect(&self, container: &str) -> Result<ContainerInspectResponse> {
+        self.docker.inspect_container(container, None).await.doing(format_args!("inspect `{container}`"))
+    }
+
+    pub(crate) async fn create_container(&self, name: &str, body: ContainerCreateBody) -> Result<()> {
+        let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
+        self.docker.create_container(Some(options), body).await.doing(format_args!("create the container `{name}`")).map(drop)
+    }
+
+    pub(crate) async fn start_container(&self, name: &str) -> Result<()> {
+        self.docker.start_container(name, None).await.doing(format_args!("start `{name}`")).map(drop)
+    }
+
+    pub(crate) async fn unpause_container(&self, name: &str) -> Result<()> {
+        self.docker.unpause_container(name).await.doing(format_args!("unpause `{name}`"))
+    }
+
+    pub(crate) async fn stop_container(&self, name: &str) -> Result<()> {
+        let options = StopContainerOptions { t: Some(10), ..Default::default() };
+        found(self.docker.stop_container(name, Some(options)).await.doing(format_args!("stop `{name}`"))).map(drop)
+    }
+
+    pub(crate) async fn remove_container(&self, name: &str) -> Result<()> {
+        if self.host.flavor == Flavor::Podman {
+            // Podman's forced removal first waits for an orderly stop.
+            let _ = self.docker.kill_container(name, None).await;
+        }
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        loop {
+            match found(self.docker.remove_container(name, Some(options.clone())).await.doing(format_args!("remove `{name}`"))) {
+                // The request of a killed run is still at work.
+                Err(error) if error.to_string().contains("already in progress") => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+                other => return other.map(drop),
+            }
+        }
+    }
+
+    /// The container's output since a time, until the container exits.
+    pub(crate) fn follow_log(&self, name: &str, since: i64) -> impl Stream<Item = Result<LogOutput>> + use<> {
+        let options = LogsOptions { follow: true, stdout: true, stderr: true, since: since as _, ..Default::default() };
+        let action = format!("read the log of `{name}`");
+        self.docker.logs(name, Some(options)).map(move |chunk| chunk.doing(&action))
+    }
+
+    pub(crate) async fn log_tail(&self, name: &str) -> Result<String> {
+        let options = LogsOptions { stdout: true, stderr: true, tail: "30".into(), ..Default::default() };
+        let output = Output::collect(self.docker.logs(name, Some(options))).await.doing(format_args!("read the log of `{name}`"))?;
+        Ok(output.stdout + &output.stderr)
+    }
+
+    pub(crate) async fn exec(&self, container: &str, command: &[&str], stdin: &[u8]) -> Result<Output> {
+        let action = format!("run a command in `{container}`");
+        let config = ExecConfig {
+            cmd: Some(command.iter().map(|word| (*word).to_owned()).collect()),
+            attach_stdin: Some(!stdin.is_empty()),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            privileged: Some(true),
+            ..Default::default()
+        };
+        let id = self.docker.create_exec(container, config).await.doing(&action)?.id;
+        let StartExecResults::Attached { output, mut input } = self.docker.start_exec(&id, None).await.doing(&action)? else {
+            return Err(Error::failed(format!("cannot {action}: the engine detached"), ""));
+        };
+        // A command that fails early closes its input, and its output says why.
+        let feed = async {
+            if !stdin.is_empty() && input.write_all(stdin).await.is_ok() {
+                let _ = input.shutdown().await;
+            }
+        };
+        let output = tokio::join!(Output::collect(output), feed).0.doing(&action)?;
+        loop {
+            let state = self.docker.inspect_exec(&id).await.doing(&action)?;
+            if state.running != Some(true) {
+                return Ok(Output { code: state.exit_code.unwrap_or(-1), ..output });
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    }
+
+    /// What every container of rkind's needs, whatever the engine's defaults are.
+    pub(crate) fn base_host_config(&self) -> HostConfig {
+        // rkind reads the log, and the default driver may not keep one.
+        let driver = if self.host.flavor == Flavor::Podman { "k8s-file" } else { "json-file" };
+        HostConfig {
+            log_config: Some(HostConfigLogConfig { typ: Some(driver.into()), config: None }),
+            cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
+            // systemd must be process 1.
+            init: Some(false),
+            // Privileged containers cannot be remapped.
+            userns_mode: self.host.remaps_users.then(|| "host".into()),
+            ..Default::default()
+        }
+    }
+
+    /// What lets a container run containers.
+    pub(crate) fn privileged_host_config(&self, mut binds: Vec<String>) -> HostConfig {
+        binds.push("/lib/modules:/lib/modules:ro".into());
+        HostConfig {
+            privileged: Some(true),
+            security_opt: (self.host.flavor == Flavor::Docker).then(|| vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
+            // Podman's default of 2048 starves a node at about a hundred pods.
+            pids_limit: Some(-1),
+            tmpfs: Some([("/tmp".into(), String::new()), ("/run".into(), String::new())].into()),
+            binds: Some(binds),
+            ..self.base_host_config()
+        }
+    }
+
+    /// Podman mounts volumes `nosuid,nodev`, under which pods cannot run, and Docker refuses the words that undo that.
+    pub(crate) fn volume_bind(&self, volume: &str, path: &str, options: &[&str]) -> String {
+        let permissive: &[&str] = if self.host.flavor == Flavor::Podman { &["suid", "exec", "dev"] } else { &[] };
+        format!("{volume}:{path}:{}", [options, permissive].concat().join(",")).trim_end_matches(':').to_owned()
+    }
+
+    /// Creates a container that runs `script` in place of the image's entrypoint, and is removed with the cluster at the latest.
+    pub(crate) async fn helper(&self, cluster: &str, image: &str, command: &[&str], host_config: HostConfig) -> Result<Helper> {
+        let helper = Helper { engine: self.clone(), name: Purpose::Helper.name(&[cluster, &random_id()]) };
+        let body = ContainerCreateBody {
+            image: Some(image.to_owned()),
+            entrypoint: Some(command.iter().map(|word| (*word).to_owned()).collect()),
+            cmd: Some(Vec::new()),
+            labels: Some(Purpose::Helper.labels(&[(labels::CLUSTER, cluster)])),
+            host_config: Some(host_config),
+            ..Default::default()
+        };
+        self.create_container(&helper.name, body).await?;
+        Ok(helper)
+    }
+}
+
+impl Helper {
+    pub async fn run(&self) -> Result<Output> {
+        let (docker, action) = (&self.engine.docker, "run a helper container");
+        self.engine.start_container(&self.name).await?;
+        let code = match docker.wait_container(&self.name, None).next().await {
+            Some(Err(bollard::errors::Error::DockerContainerWaitError { code, .. })) => code,
+            other => other.transpose().doing(action)?.map_or(-1, |exit| exit.status_code),
+        };
+        let options = LogsOptions { stdout: true, stderr: true, ..Default::default() };
+        Ok(Output { code, ..Output::collect(docker.logs(&self.name, Some(options))).await.doing(action)? })
+    }
+}

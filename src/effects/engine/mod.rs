@@ -1,0 +1,128 @@
+//! One client for Docker and Podman.
+
+mod containers;
+mod endpoint;
+mod files;
+mod images;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::models::{SystemInfo, SystemVersion, Volume, VolumeCreateRequest};
+use bollard::query_parameters::{EventsOptions, ListVolumesOptions, RemoveVolumeOptions};
+use futures::{Stream, StreamExt};
+use tokio::task::JoinHandle;
+
+pub use self::containers::{Output, container_name};
+pub use self::files::{Files, archive};
+use super::error::Doing;
+use super::labels::Labels;
+use super::{Error, Result};
+use crate::model::host::{Flavor, Host};
+
+#[derive(Clone)]
+pub struct Engine {
+    pub(super) docker: Docker,
+    pub host: Host,
+    tidying: Arc<Mutex<Vec<JoinHandle<()>>>>,
+    _tunnel: Arc<Option<endpoint::Tunnel>>,
+}
+
+impl Engine {
+    /// Finds the engine as its own CLI would.
+    pub async fn connect() -> Result<Self> {
+        let endpoint = endpoint::find()?;
+        let unreachable = |cause: String| Error::failed(format!("no engine answers at {}: {cause}", endpoint.describe()), endpoint.fix(&cause));
+        let greet = async {
+            let (docker, tunnel) = endpoint.open().await?;
+            let docker = docker.negotiate_version().await.doing("connect")?;
+            let (version, info) = tokio::try_join!(docker.version(), docker.info()).doing("connect")?;
+            let host = describe_host(&docker, version, info, endpoint.remote_host());
+            Ok::<_, Error>(Self { docker, host, tidying: Arc::default(), _tunnel: Arc::new(tunnel) })
+        };
+        match tokio::time::timeout(Duration::from_secs(30), greet).await {
+            Ok(greeting) => greeting.map_err(|error| unreachable(error.to_string().trim_start_matches("cannot connect: ").to_owned())),
+            Err(_) => Err(unreachable("it accepts connections and says nothing".into())),
+        }
+    }
+
+    /// Runs a clean-up beside other work, or after that work was dropped.
+    pub(super) fn tidy(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let mut tidying = self.tidying.lock().unwrap_or_else(PoisonError::into_inner);
+        tidying.retain(|task| !task.is_finished());
+        tidying.push(tokio::spawn(work));
+    }
+
+    /// Waits a short while for clean-ups. Call it before the process ends.
+    pub async fn settle(&self) {
+        let tidying = std::mem::take(&mut *self.tidying.lock().unwrap_or_else(PoisonError::into_inner));
+        let _ = tokio::time::timeout(Duration::from_secs(5), futures::future::join_all(tidying)).await;
+    }
+
+    /// The volumes with a label, given as `key` or `key=value`.
+    pub(super) async fn volumes(&self, label: &str) -> Result<Vec<Volume>> {
+        let options = ListVolumesOptions { filters: Some(filter("label", label)) };
+        Ok(self.docker.list_volumes(Some(options)).await.doing("list volumes")?.volumes.unwrap_or_default())
+    }
+
+    /// A volume that exists is returned as it is, with its own labels.
+    pub(super) async fn create_volume(&self, name: &str, labels: Labels) -> Result<Volume> {
+        let request = VolumeCreateRequest { name: Some(name.to_owned()), labels: Some(labels), ..Default::default() };
+        match self.docker.create_volume(request).await {
+            Ok(volume) => Ok(volume),
+            // Podman refuses the loser of a race.
+            Err(error) => self.docker.inspect_volume(name).await.map_err(|_| error).doing(format_args!("create the volume `{name}`")),
+        }
+    }
+
+    pub(super) async fn remove_volume(&self, name: &str) -> Result<()> {
+        found(self.docker.remove_volume(name, None::<RemoveVolumeOptions>).await.doing(format_args!("remove the volume `{name}`"))).map(drop)
+    }
+
+    /// Names the cluster of each node that stops, pauses or goes. It is a hint to look again, no more.
+    pub fn disturbances(&self) -> impl Stream<Item = Result<String>> + use<> {
+        let mut filters = filter("label", super::labels::KIND_CLUSTER);
+        filters.extend(filter("type", "container"));
+        filters.insert("event".into(), ["die", "died", "pause", "destroy", "remove"].map(String::from).into());
+        self.docker.events(Some(EventsOptions { filters: Some(filters), ..Default::default() })).map(|event| {
+            let labels = event.doing("follow the engine's events")?.actor.and_then(|actor| actor.attributes);
+            Ok(labels.and_then(|mut labels| labels.remove(super::labels::KIND_CLUSTER)).unwrap_or_default())
+        })
+    }
+}
+
+pub(super) fn filter(key: &str, value: &str) -> HashMap<String, Vec<String>> {
+    HashMap::from([(key.to_owned(), vec![value.to_owned()])])
+}
+
+/// Turns the engine's "no such object", and no other failure, into an absence.
+pub(super) fn found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.engine_status() == Some(404) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn describe_host(docker: &Docker, version: SystemVersion, info: SystemInfo, remote: Option<String>) -> Host {
+    let is_podman = version.components.iter().flatten().any(|component| component.name == "Podman Engine");
+    let has_option = |name: &str| info.security_options.iter().flatten().any(|option| option.split(',').any(|part| part == name));
+    let backing = info.driver_status.iter().flatten().filter(|pair| pair.first().is_some_and(|key| key == "Backing Filesystem"));
+    let mut storage = backing.filter_map(|pair| pair.get(1)).chain(&info.driver);
+    let api = docker.client_version();
+    Host {
+        flavor: if is_podman { Flavor::Podman } else { Flavor::Docker },
+        version: version.version.unwrap_or_default(),
+        api_version: (api.major_version, api.minor_version),
+        remote,
+        rootless: has_option("name=rootless"),
+        remaps_users: has_option("name=userns"),
+        cgroup_v1: info.cgroup_version.is_some_and(|version| version.to_string() == "1"),
+        cgroup_driver: info.cgroup_driver.map(|driver| driver.to_string()).unwrap_or_default(),
+        needs_device_mapper: storage.any(|name| ["btrfs", "zfs", "xfs", "devicemapper"].contains(&name.to_lowercase().as_str())),
+        kernel: info.kernel_version.clone().unwrap_or_default(),
+        cpus: info.ncpu.unwrap_or(0).unsigned_abs(),
+        memory: info.mem_total.unwrap_or(0).unsigned_abs(),
+    }
+}

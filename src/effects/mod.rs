@@ -1,0 +1,37 @@
+//! Everything that touches an engine, a node, a cluster's API or the user's files.
+
+pub mod cache;
+pub mod clusters;
+pub mod doctor;
+pub mod engine;
+mod error;
+mod etcd;
+pub mod kubeconfig;
+mod labels;
+mod lease;
+mod network;
+mod node;
+pub mod observe;
+mod pki;
+mod preflight;
+pub mod progress;
+pub mod reconcile;
+mod steps;
+mod workload;
+
+pub use error::{Error, Result};
+
+/// Random hexadecimal text, for names that must not collide.
+fn random_id() -> String {
+    hex::encode(random_bytes::<6>())
+}
+
+fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}
+
+fn now() -> k8s_openapi::jiff::Timestamp {
+    k8s_openapi::jiff::Timestamp::now()
+}

@@ -1,0 +1,200 @@
+//! Looks at what exists. A failure to look is an error, never an absence.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status};
+use futures::future::{join_all, try_join_all};
+
+use super::engine::{Engine, container_name};
+use super::etcd::Etcd;
+use super::labels::{self, Purpose};
+use super::node::{self, Node};
+use super::pki::{self, Authority};
+use super::workload::{Kube, Server};
+use super::{Error, Result, cache};
+use crate::model::api::Role;
+use crate::model::desired::{self, Images};
+use crate::model::inventory::{self, Balancer, Birth, Container, Inventory, Marks, Member, State, ready_condition};
+use crate::model::manifest::Request;
+
+pub(super) const HAPROXY_CONFIG: &str = "/usr/local/etc/haproxy/haproxy.cfg";
+
+#[derive(Clone, Default)]
+pub struct Observation {
+    pub inventory: Inventory,
+    pub(super) authority: Authority,
+    pub server: Option<Server>,
+}
+
+/// The containers and volumes alone.
+pub async fn objects(engine: &Engine, cluster: &str) -> Result<Inventory> {
+    let (by_kind, by_rkind) = (format!("{}={cluster}", labels::KIND_CLUSTER), format!("{}={cluster}", labels::CLUSTER));
+    let (containers, volumes) = tokio::try_join!(engine.containers(Some(&by_kind)), engine.volumes(&by_rkind))?;
+    let mut inventory = Inventory::default();
+    for volume in &volumes {
+        let purpose = Purpose::of(&volume.labels);
+        inventory.identity = inventory.identity.take().or(labels::from_json(&volume.name, &volume.labels, labels::IDENTITY)?);
+        inventory.has_record_volume |= purpose == Some(Purpose::Record);
+        if purpose == Some(Purpose::Scratch) {
+            inventory.scratch = Some(volume.labels.get(labels::RUN).cloned().unwrap_or_default());
+        }
+        if let Some(birth) = labels::from_json::<Birth>(&volume.name, &volume.labels, labels::BIRTH)? {
+            let name = birth.name.clone();
+            let node = inventory.nodes.entry(name).or_insert(inventory::Node { birth, has_data: false, has_identity: false, container: None, marks: None });
+            node.has_data |= purpose == Some(Purpose::Data);
+            node.has_identity |= purpose == Some(Purpose::Identity);
+        }
+    }
+    for summary in &containers {
+        match (summary.labels.as_ref().and_then(Purpose::of), inventory.nodes.get_mut(container_name(summary))) {
+            (Some(Purpose::Node), Some(node)) => node.container = Some(container(summary)),
+            (Some(Purpose::Balancer), _) => inventory.balancer = Some(Balancer { container: container(summary), config: String::new() }),
+            (Some(_), _) => {}
+            (None, _) => inventory.foreign = true,
+        }
+    }
+    Ok(inventory)
+}
+
+pub(super) fn container(summary: &ContainerSummary) -> Container {
+    let label = |key| summary.labels.as_ref().and_then(|labels| labels.get(key));
+    let mut api_ports = summary.ports.iter().flatten().filter(|port| port.private_port == 6443);
+    let address = |port: &bollard::models::PortSummary| {
+        let ip = port.ip.as_deref().filter(|ip| !ip.is_empty()).unwrap_or("0.0.0.0");
+        Some(SocketAddr::new(ip.parse().ok()?, port.public_port?))
+    };
+    // The user may publish the same port again, so the label says which is rkind's.
+    let own_port = label(labels::HOLDS_ENDPOINT).and_then(|port| port.parse().ok());
+    Container {
+        id: summary.id.clone().unwrap_or_default(),
+        state: match summary.state {
+            Some(Status::CREATED) => State::Created,
+            Some(Status::RUNNING) => State::Running,
+            Some(Status::PAUSED) => State::Paused,
+            _ => State::Stopped,
+        },
+        shape: label(labels::SHAPE).cloned().unwrap_or_default(),
+        holds_endpoint: own_port.is_some(),
+        started: 0,
+        api: api_ports.find_map(|port| address(port).filter(|address| own_port.is_none_or(|own: u16| own == address.port()))),
+    }
+}
+
+/// Everything. With `wants_etcd`, its members are read even if there is only one control plane.
+pub async fn observe(engine: &Engine, cluster: &str, wants_etcd: bool) -> Result<Observation> {
+    let mut inventory = objects(engine, cluster).await?;
+    let authority = read_files(engine, cluster, &mut inventory).await?;
+    let server = Server::locate(&engine.host, &inventory).await;
+    let mut observation = Observation { inventory, authority, server };
+    if observation.inventory.scratch.is_none() {
+        let wants_etcd = wants_etcd || observation.inventory.balancer.is_some() || observation.inventory.control_planes().count() > 1;
+        let etcd = async { if wants_etcd { members(engine, &observation.inventory).await } else { None } };
+        (observation.inventory.workload, observation.inventory.etcd) = tokio::join!(workload(engine, &observation), etcd);
+        read_kubelet_certificates(engine, &mut observation.inventory).await?;
+    }
+    Ok(observation)
+}
+
+async fn read_files(engine: &Engine, cluster: &str, inventory: &mut Inventory) -> Result<Authority> {
+    let is_new = inventory.scratch.is_some();
+    let holder = inventory.nodes.iter().filter(|_| !is_new).rfind(|(_, node)| node.container.is_some()).map(|(name, _)| name.clone());
+    let record = async {
+        let Some(holder) = &holder else { return Ok(None) };
+        // A record that is unreadable is written again.
+        Ok::<_, Error>(engine.read_file(holder, node::RECORD).await?.and_then(|text| serde_json::from_str(&text).ok()))
+    };
+    let balancer = async {
+        if let Some(balancer) = &mut inventory.balancer {
+            balancer.config = engine.read_file(&crate::model::names::balancer(cluster), HAPROXY_CONFIG).await?.unwrap_or_default();
+        }
+        Ok(())
+    };
+    let nodes = try_join_all(inventory.nodes.values_mut().map(|node| read_node(engine, node, is_new)));
+    let (record, (), authorities) = tokio::try_join!(record, balancer, nodes)?;
+    inventory.record = record;
+    Ok(authorities.into_iter().flatten().max_by_key(|authority| authority.files().len()).unwrap_or_default())
+}
+
+async fn read_node(engine: &Engine, node: &mut inventory::Node, is_new: bool) -> Result<Option<Authority>> {
+    let (name, Some(container)) = (&node.birth.name, &mut node.container) else { return Ok(None) };
+    let pki = async { if node.birth.role == Role::ControlPlane { engine.read_folder(name, node::PKI).await } else { Ok(Default::default()) } };
+    let marks = async { if is_new { Ok(Default::default()) } else { engine.read_folder(name, node::MARKS).await } };
+    let (pki, marks, state) = tokio::try_join!(pki, marks, Node { engine, name }.state())?;
+    let unreadable = |error| Error::failed(format!("cannot read `{}/{}` in `{name}`: {error}", node::MARKS, node::APPLIED), "use the rkind that made the cluster, or a later one");
+    let applied = marks.get(node::APPLIED).map(|text| serde_json::from_str(text).map_err(unreadable)).transpose()?;
+    container.started = node::start_time(&state);
+    node.marks = Some(Marks { applied, pending: marks.contains_key(node::PENDING), certificates_expiring: pki::due(&pki).any(|due| due) });
+    Ok(Some(Authority::from_files(pki)))
+}
+
+/// A kubelet that reports renews its own certificate.
+async fn read_kubelet_certificates(engine: &Engine, inventory: &mut Inventory) -> Result<()> {
+    let Some(workload) = &inventory.workload else { return Ok(()) };
+    let silent = inventory.nodes.iter_mut().filter(|(name, node)| {
+        let condition = node.container.as_ref().and_then(|container| ready_condition(workload.nodes.get(*name)?, container.started));
+        node.applied().is_some() && condition.is_none_or(|ready| ready.status == "Unknown")
+    });
+    let read = async |(name, node): (&String, &mut inventory::Node)| {
+        let mut files = engine.read_folder(name, node::KUBELET_PKI).await?;
+        files.retain(|name, _| name.starts_with("kubelet-client"));
+        node.marks.get_or_insert_default().certificates_expiring |= !files.is_empty() && pki::due(&files).all(|due| due);
+        Ok::<_, Error>(())
+    };
+    try_join_all(silent.map(read)).await.map(drop)
+}
+
+async fn workload(engine: &Engine, observation: &Observation) -> Option<inventory::Workload> {
+    let kube = Kube::connect(observation.server.as_ref()?, &observation.authority).ok()?;
+    let (_, mut workload) = tokio::time::timeout(Duration::from_secs(10), async { tokio::try_join!(kube.check_ready(), kube.observe()) }).await.ok()?.ok()?;
+    let inventory = &observation.inventory;
+    let is_ready = |name: &str, node: &inventory::Node| {
+        let condition = node.container.as_ref().and_then(|container| ready_condition(workload.nodes.get(name)?, container.started));
+        node.is(State::Running) && condition.is_some_and(|ready| ready.status == "True")
+    };
+    // One node asks: the one that started last is the likeliest to lack its rules.
+    let asking = inventory.nodes.iter().filter(|(name, node)| is_ready(name, node)).max_by_key(|(_, node)| node.container.as_ref().map(|container| container.started));
+    if let (Some((name, _)), Some(dns), Some(identity)) = (asking, workload.dns_address, &inventory.identity) {
+        workload.dns_answers = Node { engine, name }.resolves(dns, &identity.foundation, 1).await.unwrap_or(false);
+    }
+    Some(workload)
+}
+
+pub(super) fn etcd_of<'a>(engine: &'a Engine, inventory: &'a Inventory) -> impl Iterator<Item = Etcd<'a>> {
+    let foundation = inventory.identity.as_ref().map(|identity| &identity.foundation).filter(|foundation| !foundation.etcd_directory.is_empty());
+    let running = inventory.control_planes().filter(|(_, node)| node.is(State::Running));
+    running.filter_map(move |(name, node)| Some(Etcd { node: Node { engine, name }, address: node.birth.addresses.of_family(foundation?.leads_with_ipv6()) }))
+}
+
+/// Nothing if no member answers.
+pub(super) async fn members(engine: &Engine, inventory: &Inventory) -> Option<Vec<Member>> {
+    let ask = async |etcd: Etcd<'_>| {
+        tokio::time::timeout(Duration::from_secs(2), etcd.node.await_boot()).await.ok()?.ok()?;
+        let (members, healthy) = tokio::join!(etcd.members(), etcd.is_healthy());
+        Some((members.ok()?, healthy.then_some(etcd.address)))
+    };
+    let answers: Vec<_> = join_all(etcd_of(engine, inventory).map(ask)).await.into_iter().flatten().collect();
+    let mut members = answers.iter().max_by_key(|(_, healthy)| healthy.is_some())?.0.clone();
+    for member in &mut members {
+        member.healthy = answers.iter().any(|(_, healthy)| *healthy == Some(member.address));
+    }
+    Some(members)
+}
+
+/// Adds the facts of each image that the request needs and the engine has.
+pub async fn images(engine: &Engine, request: &Request, inventory: &Inventory, images: &mut Images) -> Result<()> {
+    for reference in desired::image_references(request, inventory).into_iter().collect::<std::collections::BTreeSet<_>>() {
+        // A tag can move; a cluster stays on the image that it has.
+        let pinned = inventory.nodes.values().map(|node| &node.birth.image).find(|image| image.reference == reference).map(|image| &image.id);
+        if images.get(&reference).is_some_and(|facts| pinned.is_none_or(|id| *id == facts.id)) {
+            continue;
+        }
+        for candidate in pinned.into_iter().chain([&reference]) {
+            if let Some(facts) = cache::facts(engine, &request.name, candidate).await? {
+                images.insert(reference.clone(), facts);
+                break;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! What exists of a cluster, as one observation saw it.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::core::v1 as core;
+use serde::{Deserialize, Serialize};
+
+use super::addressing::{Addresses, Network};
+use super::api::Role;
+use super::images::NodeImage;
+use super::kubeadm::phases::EtcdPeers;
+use super::manifest::Request;
+use super::setup::{Foundation, NodeSetup};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inventory {
+    /// Containers have the cluster's name, and kind made them.
+    pub foreign: bool,
+    /// Set while the cluster holds nothing of value: until its first start is done, and while it is
+    /// being deleted. It names the run that is making it.
+    pub scratch: Option<String>,
+    pub identity: Option<Identity>,
+    pub has_record_volume: bool,
+    pub record: Option<Record>,
+    pub nodes: BTreeMap<String, Node>,
+    pub balancer: Option<Balancer>,
+    /// Absent while the API does not answer.
+    pub workload: Option<Workload>,
+    /// Observed only where the number of control planes is, or is to be, above one.
+    pub etcd: Option<Vec<Member>>,
+}
+
+/// Fixed when the cluster is made. Every volume of the cluster has a copy in a label.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Identity {
+    pub foundation: Foundation,
+    pub network: Network,
+    pub balancer: Addresses,
+    pub api_port: u16,
+}
+
+/// What was last applied to the cluster as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// Without secrets.
+    pub request: Request,
+    /// A digest of the configuration that kubeadm keeps in the cluster.
+    pub kubeadm: String,
+    /// A digest of kube-proxy's.
+    pub kube_proxy: String,
+}
+
+/// Fixed when a node is made, and held in a label of its volumes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Birth {
+    pub name: String,
+    pub role: Role,
+    pub addresses: Addresses,
+    pub image: NodeImage,
+    /// Its `/var` links to the image's shared cache.
+    pub cached: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub birth: Birth,
+    pub has_data: bool,
+    pub has_identity: bool,
+    pub container: Option<Container>,
+    /// Read through the container, so unknown without one.
+    pub marks: Option<Marks>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Container {
+    pub id: String,
+    pub state: State,
+    /// The digest of what it was made from.
+    pub shape: String,
+    pub holds_endpoint: bool,
+    /// In seconds since the epoch, by the engine's clock.
+    pub started: i64,
+    /// Where port 6443 is published.
+    pub api: Option<SocketAddr>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    /// It has never run.
+    #[default]
+    Created,
+    Running,
+    Paused,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Marks {
+    /// Absent until the node has been part of the cluster.
+    pub applied: Option<Applied>,
+    /// A change began and did not end.
+    pub pending: bool,
+    pub certificates_expiring: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub setup: NodeSetup,
+    pub etcd: Option<EtcdPeers>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Balancer {
+    pub container: Container,
+    pub config: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub nodes: BTreeMap<String, core::Node>,
+    pub volumes: Vec<BoundVolume>,
+    /// The default service account exists, without which a pod is refused.
+    pub accepts_pods: bool,
+    /// Absent when the cluster is meant to have no DNS.
+    pub dns_address: Option<IpAddr>,
+    pub dns_answers: bool,
+}
+
+/// A bound persistent volume that is a folder on a node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BoundVolume {
+    pub claim: String,
+    /// Without one, it may be on any node.
+    pub node: Option<String>,
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub id: String,
+    pub name: String,
+    pub address: IpAddr,
+    pub learner: bool,
+    pub healthy: bool,
+}
+
+impl Node {
+    pub fn applied(&self) -> Option<&Applied> {
+        self.marks.as_ref()?.applied.as_ref()
+    }
+
+    /// With its marks out of reach, a node with both volumes is taken to have been part of the cluster.
+    pub fn is_provisioned(&self) -> bool {
+        self.has_data && self.marks.as_ref().map_or(self.has_identity, |marks| marks.applied.is_some())
+    }
+
+    pub fn is(&self, state: State) -> bool {
+        self.container.as_ref().is_some_and(|container| container.state == state)
+    }
+}
+
+impl Inventory {
+    pub fn is_empty(&self) -> bool {
+        self.identity.is_none() && self.scratch.is_none() && !self.foreign && self.balancer.is_none()
+    }
+
+    /// The control planes that have their data.
+    pub fn control_planes(&self) -> impl Iterator<Item = (&String, &Node)> {
+        self.nodes.iter().filter(|(_, node)| node.birth.role == Role::ControlPlane && node.has_data)
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.nodes.values().filter_map(|node| node.container.as_ref()).chain(self.balancer.iter().map(|balancer| &balancer.container))
+    }
+
+    /// The container that publishes the API, and its fixed addresses.
+    pub fn endpoint_holder(&self) -> Option<(&Container, Addresses)> {
+        let of_node = self.nodes.values().find_map(|node| Some((node.container.as_ref().filter(|container| container.holds_endpoint)?, node.birth.addresses)));
+        of_node.or_else(|| Some((&self.balancer.as_ref()?.container, self.identity.as_ref()?.balancer)))
+    }
+
+    /// The control plane that a member of etcd runs on.
+    pub fn node_of(&self, member: &Member) -> Option<&String> {
+        self.control_planes().find(|(_, node)| node.birth.addresses.contains(member.address)).map(|(name, _)| name)
+    }
+}
+
+/// The Ready condition, unless it dates from before the container's start at `started`.
+pub fn ready_condition(node: &core::Node, started: i64) -> Option<&core::NodeCondition> {
+    let ready = node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")?;
+    (ready.last_heartbeat_time.as_ref()?.0.as_second() >= started).then_some(ready)
+}

@@ -1,0 +1,40 @@
+use crate::model::setup::Immutable;
+
+/// Why the planner refuses to go on.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Blocked {
+    #[error("kind made the cluster `{0}`, and rkind changes only its own")]
+    Foreign(String),
+    #[error("{} cannot change from `{}` to `{}` in place: {}", .0.field, .0.from, .0.to, .0.because)]
+    Immutable(Immutable),
+    #[error("the last copy of etcd's data or of the cluster's keys is gone: {0}")]
+    DataGone(String),
+    #[error("etcd has lost its quorum for good: {left} of {members} members have their data")]
+    QuorumLost { left: usize, members: usize },
+    #[error("removing `{node}` would lose the volume of the claim `{claim}`")]
+    BoundVolume { node: String, claim: String },
+    #[error("{action} `{node}` would lose {what} at `{path}`, which is outside the node's volumes")]
+    OutsideVolumes { action: &'static str, node: String, what: String, path: String },
+}
+
+impl Blocked {
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::Foreign(_) => "choose another name, or delete that cluster first",
+            Self::Immutable(_) => "undo the edit, or pass `--allow-data-loss` to rebuild the cluster empty",
+            Self::DataGone(_) | Self::QuorumLost { .. } => "pass `--allow-data-loss` to rebuild the cluster empty",
+            Self::BoundVolume { .. } => "delete the claim first, or pass `--allow-data-loss`",
+            Self::OutsideVolumes { .. } => "undo the edit, or pass `--allow-data-loss`",
+        }
+    }
+
+    /// The reason of the `Stalled` condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Foreign(_) => "NotOwned",
+            Self::Immutable(_) => "NeedsRebuild",
+            Self::DataGone(_) | Self::QuorumLost { .. } => "DataLost",
+            Self::BoundVolume { .. } | Self::OutsideVolumes { .. } => "WouldLoseData",
+        }
+    }
+}

@@ -1,0 +1,2 @@
+skipPhases:
+  - preflight

@@ -1,0 +1,4 @@
+{% extends "kubeadm/shared/node.yaml" %}
+{# This version has no `skipPhases`. #}
+{% block init %}{% endblock %}
+{% block join %}{% endblock %}

@@ -1,0 +1,2 @@
+{% extends "kubeadm/v1beta2/control-plane.yaml" %}
+{% block role %}{% endblock %}

@@ -1,0 +1,1 @@
+{% extends "kubeadm/shared/node.yaml" %}
