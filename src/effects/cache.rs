@@ -32,7 +32,9 @@ async fn indexed(engine: &Engine, image_id: &str) -> Result<Option<ImageFacts>> 
     let volumes = engine.volumes(&format!("{}={image_id}", labels::IMAGE)).await?;
     let of = |purpose| volumes.iter().find(|volume| Purpose::of(&volume.labels) == Some(purpose));
     match (of(Purpose::Cache), of(Purpose::CacheIndex)) {
-        (Some(data), Some(index)) if data.labels.get(labels::RUN) == index.labels.get(labels::RUN) => labels::from_json(&index.name, &index.labels, labels::FACTS),
+        (Some(data), Some(index)) if data.labels.get(labels::RUN) == index.labels.get(labels::RUN) => {
+            labels::from_json(&index.name, &index.labels, labels::FACTS)
+        }
         _ => Ok(None),
     }
 }
@@ -45,12 +47,24 @@ pub async fn facts(engine: &Engine, cluster: &str, reference: &str) -> Result<Op
         return Ok(Some(facts));
     }
     let reader = engine.helper(cluster, &id, &["true"], HostConfig::default()).await?;
-    let (mut kind, containerd) = tokio::try_join!(engine.read_folder(&reader.name, "/kind"), engine.read_file(&reader.name, "/etc/containerd/config.toml"))?;
-    let unfit = |why: &str| Error::failed(format!("`{reference}` is not a kind node image: {why}"), "use a `kindest/node` image, or one from `kind build node-image`");
+    let (mut kind, containerd) = tokio::try_join!(
+        engine.read_folder(&reader.name, "/kind"),
+        engine.read_file(&reader.name, "/etc/containerd/config.toml")
+    )?;
+    let unfit = |why: &str| {
+        Error::failed(
+            format!("`{reference}` is not a kind node image: {why}"),
+            "use a `kindest/node` image, or one from `kind build node-image`",
+        )
+    };
     let config = image.config.unwrap_or_default();
     Ok(Some(ImageFacts {
         id,
-        version: kind.get("version").ok_or_else(|| unfit("it has no `/kind/version`"))?.parse().map_err(|why: String| unfit(&why))?,
+        version: kind
+            .get("version")
+            .ok_or_else(|| unfit("it has no `/kind/version`"))?
+            .parse()
+            .map_err(|why: String| unfit(&why))?,
         entrypoint: config.entrypoint.into_iter().chain(config.cmd).flatten().collect(),
         containerd_config: containerd.ok_or_else(|| unfit("it has no `/etc/containerd/config.toml`"))?,
         cni_manifest: kind.remove("manifests/default-cni.yaml").unwrap_or_default(),
@@ -88,10 +102,20 @@ async fn build(engine: &Engine, cluster: &str, image: &ImageFacts) -> Result<()>
     if users(engine, &name).await?.is_empty() {
         engine.remove_volume(&name).await?;
     }
-    let data = engine.create_volume(&name, Purpose::Cache.labels(&[(labels::IMAGE, &image.id), (labels::RUN, &random_id())])).await?;
-    let host_config = HostConfig { network_mode: Some("none".into()), ..engine.privileged_host_config(vec![engine.volume_bind(&name, "/var", &[])]) };
+    let data = engine
+        .create_volume(&name, Purpose::Cache.labels(&[(labels::IMAGE, &image.id), (labels::RUN, &random_id())]))
+        .await?;
+    let host_config = HostConfig {
+        network_mode: Some("none".into()),
+        ..engine.privileged_host_config(vec![engine.volume_bind(&name, "/var", &[])])
+    };
     let command = ["bash", "-c", include_str!("scripts/build-cache.sh"), "build-cache", MOUNT];
-    engine.helper(cluster, &image.id, &command, host_config).await?.run().await?.checked(&name, "unpack the pod images")?;
+    engine
+        .helper(cluster, &image.id, &command, host_config)
+        .await?
+        .run()
+        .await?
+        .checked(&name, "unpack the pod images")?;
     let run = data.labels.get(labels::RUN).map_or("", String::as_str);
     let marks = [(labels::IMAGE, image.id.as_str()), (labels::RUN, run), (labels::FACTS, &labels::to_json(image))];
     engine.create_volume(&index_volume(&image.id), Purpose::CacheIndex.labels(&marks)).await.map(drop)
@@ -99,8 +123,14 @@ async fn build(engine: &Engine, cluster: &str, image: &ImageFacts) -> Result<()>
 
 async fn users(engine: &Engine, volume: &str) -> Result<Vec<String>> {
     let containers = engine.containers(Some(labels::FORMAT)).await?;
-    let mounts_it = |container: &&bollard::models::ContainerSummary| container.mounts.iter().flatten().any(|mount| mount.name.as_deref() == Some(volume));
-    Ok(containers.iter().filter(mounts_it).map(|container| super::engine::container_name(container).to_owned()).collect())
+    let mounts_it = |container: &&bollard::models::ContainerSummary| {
+        container.mounts.iter().flatten().any(|mount| mount.name.as_deref() == Some(volume))
+    };
+    Ok(containers
+        .iter()
+        .filter(mounts_it)
+        .map(|container| super::engine::container_name(container).to_owned())
+        .collect())
 }
 
 #[derive(Debug, serde::Serialize)]
@@ -120,7 +150,8 @@ pub async fn list(engine: &Engine) -> Result<Vec<Entry>> {
         let image = cache.labels.get(labels::IMAGE).cloned().unwrap_or_default();
         let mut clusters = std::collections::BTreeSet::new();
         for volume in &volumes {
-            let birth: Option<crate::model::inventory::Birth> = labels::from_json(&volume.name, &volume.labels, labels::BIRTH)?;
+            let birth: Option<crate::model::inventory::Birth> =
+                labels::from_json(&volume.name, &volume.labels, labels::BIRTH)?;
             if birth.is_some_and(|birth| birth.cached && birth.image.id == image) {
                 clusters.extend(volume.labels.get(labels::CLUSTER).cloned());
             }

@@ -30,6 +30,9 @@ pub enum Error {
     RolledBack { subject: String, cause: Box<Error> },
     #[error("timed out after {}; still pending:\n{}", humantime::format_duration(*.after), indented(&.pending.join("\n")))]
     Timeout { after: Duration, pending: Vec<String> },
+    /// What a wait is still waiting for.
+    #[error("{0}")]
+    NotYet(String),
     #[error("{message}")]
     Failed { message: String, fix: String },
 }
@@ -45,12 +48,27 @@ impl Error {
             Self::Blocked(reasons) => reasons.first()?.fix(),
             Self::RolledBack { .. } => "the cluster runs as before; correct the manifest and apply it again",
             Self::Timeout { .. } => "apply again to carry on, with a longer `--timeout` if the host is slow",
-            Self::Invalid(_) | Self::Host(_) => return None,
+            Self::Invalid(_) | Self::Host(_) | Self::NotYet(_) => return None,
             Self::Died { log, .. } => known_cause(log).unwrap_or("check that the image is a kind node image, and run `rkind doctor`; the container is kept, with its log"),
             Self::Crashing { log, .. } => known_cause(log).unwrap_or("check the patches and feature gates that reach this component"),
             Self::Engine { .. } | Self::Api { .. } | Self::Io { .. } | Self::Command { .. } => known_cause(&self.to_string())?,
         };
         Some(fix.to_owned()).filter(|fix| !fix.is_empty())
+    }
+
+    /// Whether the same attempt may succeed once the cluster has caught up.
+    pub(super) fn may_pass(&self) -> bool {
+        match self {
+            Self::Api { source, .. } => {
+                !matches!(&**source, kube::Error::Api(status) if [400, 422].contains(&status.code))
+            }
+            other => matches!(other, Self::NotYet(_)),
+        }
+    }
+
+    /// The engine gave no answer, so nothing is known of what was asked of it.
+    pub(super) fn is_engine_silence(&self) -> bool {
+        matches!(self, Self::Engine { .. }) && self.engine_status().is_none()
     }
 
     /// The status of the engine's answer, if it gave one.

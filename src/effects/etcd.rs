@@ -20,14 +20,32 @@ pub struct Etcd<'a> {
 impl Etcd<'_> {
     async fn call(&self, path: &str, body: Option<Value>, seconds: &str) -> Result<Value> {
         let url = format!("https://{}{path}", SocketAddr::new(self.address, 2379));
-        let [ca, certificate, key] = ["ca.crt", "healthcheck-client.crt", "healthcheck-client.key"].map(|file| format!("{PKI}/etcd/{file}"));
+        let [ca, certificate, key] =
+            ["ca.crt", "healthcheck-client.crt", "healthcheck-client.key"].map(|file| format!("{PKI}/etcd/{file}"));
         let body = body.map(|body| body.to_string());
-        let mut command = vec!["curl", "-sSg", "--noproxy", "*", "-m", seconds, "--cacert", &ca, "--cert", &certificate, "--key", &key, &url];
+        let mut command = vec![
+            "curl",
+            "-sSg",
+            "--noproxy",
+            "*",
+            "-m",
+            seconds,
+            "--cacert",
+            &ca,
+            "--cert",
+            &certificate,
+            "--key",
+            &key,
+            &url,
+        ];
         command.extend(body.iter().flat_map(|body| ["-d", body]));
-        let answer: Value = serde_json::from_str(&self.node.run("reach etcd", &command).await?).unwrap_or_default();
+        let output = self.node.engine.exec(self.node.name, &command, &[]).await?;
+        let answer: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
         match answer["message"].as_str() {
-            Some(refusal) => Err(Error::failed(refusal, "")),
-            None if answer.is_null() => Err(Error::failed("etcd's answer is not JSON", "")),
+            Some(refusal) => Err(Error::NotYet(refusal.to_owned())),
+            None if answer.is_null() => {
+                Err(Error::NotYet(format!("etcd on `{}` does not answer: {}", self.node.name, output.stderr.trim())))
+            }
             None => Ok(answer),
         }
     }
@@ -41,12 +59,20 @@ impl Etcd<'_> {
     pub async fn members(&self) -> Result<Vec<Member>> {
         let answer = self.call("/v3/cluster/member/list", Some(json!({})), "2").await?;
         let member = |member: &Value| {
-            let address = member["peerURLs"][0].as_str()?.trim_start_matches("https://").parse::<SocketAddr>().ok()?.ip();
+            let address =
+                member["peerURLs"][0].as_str()?.trim_start_matches("https://").parse::<SocketAddr>().ok()?.ip();
             // A member has no name until it has started.
             let name = member["name"].as_str().map_or(address.to_string(), str::to_owned);
-            Some(Member { id: member["ID"].as_str()?.to_owned(), name, address, learner: member["isLearner"] == true, healthy: false })
+            Some(Member {
+                id: member["ID"].as_str()?.to_owned(),
+                name,
+                address,
+                learner: member["isLearner"] == true,
+                healthy: false,
+            })
         };
-        let members = answer["members"].as_array().and_then(|members| members.iter().map(member).collect::<Option<Vec<_>>>());
+        let members =
+            answer["members"].as_array().and_then(|members| members.iter().map(member).collect::<Option<Vec<_>>>());
         members.ok_or_else(|| Error::failed("etcd has members that rkind did not add", ""))
     }
 

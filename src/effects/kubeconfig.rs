@@ -28,7 +28,8 @@ impl Kubeconfig {
         };
         candidates.retain(|path| !path.as_os_str().is_empty());
         if candidates.is_empty() {
-            let home = std::env::home_dir().ok_or_else(|| Error::failed("there is no home folder for the kubeconfig", "set `KUBECONFIG`"))?;
+            let home = std::env::home_dir()
+                .ok_or_else(|| Error::failed("there is no home folder for the kubeconfig", "set `KUBECONFIG`"))?;
             candidates.push(home.join(".kube/config"));
         }
         Ok(Self { candidates })
@@ -36,9 +37,13 @@ impl Kubeconfig {
 
     /// As in kubectl: the file that has the context, or the first that exists, or else the last.
     pub fn target(&self, cluster: &str) -> &Path {
-        let has_context = |path: &&PathBuf| read(path).is_ok_and(|content| text::has_context(&content, &names::context(cluster)));
+        let has_context =
+            |path: &&PathBuf| read(path).is_ok_and(|content| text::has_context(&content, &names::context(cluster)));
         let files = || self.candidates.iter();
-        files().find(has_context).or_else(|| files().find(|path| path.exists())).unwrap_or(&self.candidates[self.candidates.len() - 1])
+        files()
+            .find(has_context)
+            .or_else(|| files().find(|path| path.exists()))
+            .unwrap_or(&self.candidates[self.candidates.len() - 1])
     }
 
     /// Fails if the credentials could not be saved afterwards.
@@ -47,9 +52,15 @@ impl Kubeconfig {
         text::check(&read(path)?).map_err(|why| malformed(path, &why))?;
         let nearest = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
         if nearest == path {
-            OpenOptions::new().write(true).open(path).doing(format_args!("write to the kubeconfig `{}`", path.display()))?;
+            OpenOptions::new()
+                .write(true)
+                .open(path)
+                .doing(format_args!("write to the kubeconfig `{}`", path.display()))?;
         } else if !nearest.is_dir() || nearest.metadata().is_ok_and(|metadata| metadata.permissions().readonly()) {
-            return Err(Error::failed(format!("cannot create the kubeconfig `{}` in `{}`", path.display(), nearest.display()), "choose another with `--kubeconfig`"));
+            return Err(Error::failed(
+                format!("cannot create the kubeconfig `{}` in `{}`", path.display(), nearest.display()),
+                "choose another with `--kubeconfig`",
+            ));
         }
         Ok(())
     }
@@ -71,7 +82,10 @@ impl Kubeconfig {
 }
 
 fn malformed(path: &Path, why: &str) -> Error {
-    Error::failed(format!("cannot read the kubeconfig `{}`: {why}", path.display()), "repair it, or choose another with `--kubeconfig`")
+    Error::failed(
+        format!("cannot read the kubeconfig `{}`: {why}", path.display()),
+        "repair it, or choose another with `--kubeconfig`",
+    )
 }
 
 fn read(path: &Path) -> Result<String> {
@@ -146,7 +160,10 @@ impl Lock {
     fn break_if_stale(path: &Path) {
         let Ok(file) = OpenOptions::new().read(true).write(true).open(path) else { return };
         // Emptied first, so that a second waiter with the same file open does not remove its successor.
-        if file.try_lock().is_ok() && std::io::read_to_string(&file).is_ok_and(|content| content == LOCK_MARK) && file.set_len(0).is_ok() {
+        if file.try_lock().is_ok()
+            && std::io::read_to_string(&file).is_ok_and(|content| content == LOCK_MARK)
+            && file.set_len(0).is_ok()
+        {
             let _ = fs::remove_file(path);
         }
     }

@@ -43,11 +43,7 @@ pub enum Purpose {
     Network,
 }
 
-impl std::fmt::Display for Purpose {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
+crate::model::api::display_as_written!(Purpose);
 
 impl Purpose {
     pub fn of(labels: &Labels) -> Option<Self> {
@@ -56,7 +52,11 @@ impl Purpose {
 
     pub fn labels(self, more: &[(&str, &str)]) -> Labels {
         let purpose = self.to_string();
-        [(FORMAT, CURRENT_FORMAT), (PURPOSE, &purpose)].iter().chain(more).map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
+        [(FORMAT, CURRENT_FORMAT), (PURPOSE, &purpose)]
+            .iter()
+            .chain(more)
+            .map(|(key, value)| ((*key).to_owned(), (*value).to_owned()))
+            .collect()
     }
 
     /// No cluster or node has an underscore in its name, so these never collide.
@@ -65,12 +65,26 @@ impl Purpose {
     }
 }
 
+/// A container's name until it is ready for its first start.
+pub fn draft_name(name: &str) -> String {
+    format!("rkind_{name}_draft")
+}
+
+pub fn is_draft(name: &str) -> bool {
+    name.ends_with("_draft")
+}
+
 pub fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("the model's types have text keys")
 }
 
 pub fn from_json<T: DeserializeOwned>(object: &str, labels: &Labels, key: &str) -> Result<Option<T>> {
-    let unreadable = |why: String| Error::failed(format!("cannot read the labels of `{object}`: {why}"), "use the rkind that made it, or a later one");
+    let unreadable = |why: String| {
+        Error::failed(
+            format!("cannot read the labels of `{object}`: {why}"),
+            "use the rkind that made it, or a later one",
+        )
+    };
     if let Some(format) = labels.get(FORMAT).filter(|format| *format != CURRENT_FORMAT) {
         return Err(unreadable(format!("they have format {format}")));
     }

@@ -26,7 +26,13 @@ struct Lease {
 }
 
 /// Runs `work` while holding the lock named `key`, on behalf of `cluster`. If the lock is lost, the work is dropped.
-pub async fn hold<T>(engine: &Engine, key: &str, cluster: &str, progress: &Progress, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn hold<T>(
+    engine: &Engine,
+    key: &str,
+    cluster: &str,
+    progress: &Progress,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let lease = Lease { engine: engine.clone(), key: key.to_owned(), cluster: cluster.to_owned(), holder: random_id() };
     let number = lease.acquire(progress).await?;
     let (release, released) = oneshot::channel::<()>();
@@ -40,6 +46,18 @@ pub async fn hold<T>(engine: &Engine, key: &str, cluster: &str, progress: &Progr
     drop(release);
     let _ = ended.await;
     outcome
+}
+
+/// Removes the locks that a killed run for `cluster` left, by taking each and giving it up.
+pub async fn clear_stale(engine: &Engine, cluster: &str, progress: &Progress) -> Result<()> {
+    let volumes = engine.volumes(&format!("{}={cluster}", labels::CLUSTER)).await?;
+    let keys: std::collections::BTreeSet<&String> =
+        volumes.iter().filter_map(|volume| volume.labels.get(labels::LOCK)).collect();
+    let own = cluster_key(cluster);
+    let others = keys.into_iter().filter(|key| **key != own);
+    futures::future::try_join_all(others.map(|key| hold(engine, key, cluster, progress, async { Ok(()) })))
+        .await
+        .map(drop)
 }
 
 pub fn cluster_key(cluster: &str) -> String {
@@ -65,7 +83,8 @@ impl Lease {
         }
         let numbers = self.numbers().await?;
         let is_highest = numbers.iter().all(|other| *other <= number);
-        for outdated in numbers.into_iter().filter(|other| if is_highest { *other < number } else { *other == number }) {
+        for outdated in numbers.into_iter().filter(|other| if is_highest { *other < number } else { *other == number })
+        {
             self.engine.remove_volume(&self.volume(outdated)).await?;
         }
         Ok(is_highest)
@@ -88,7 +107,9 @@ impl Lease {
                 return Ok(next);
             }
             if began.elapsed() > RENEWAL && waiting.is_none() {
-                waiting = Some(progress.begin(format!("wait for another rkind to finish with the {}", self.key.replace('_', " "))));
+                waiting = Some(
+                    progress.begin(format!("wait for another rkind to finish with the {}", self.key.replace('_', " "))),
+                );
             }
             sleep(Duration::from_millis(100)).await;
         }
@@ -98,7 +119,10 @@ impl Lease {
         while tokio::time::timeout(RENEWAL, &mut released).await.is_err() {
             number += 1;
             if !self.claim(number).await? {
-                return Err(Error::failed("another rkind took over the lock while this one stood still", "apply again"));
+                return Err(Error::failed(
+                    "another rkind took over the lock while this one stood still",
+                    "apply again",
+                ));
             }
         }
         self.engine.remove_volume(&self.volume(number)).await

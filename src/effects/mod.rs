@@ -16,13 +16,14 @@ mod pki;
 mod preflight;
 pub mod progress;
 pub mod reconcile;
+mod retry;
 mod steps;
 mod workload;
 
 pub use error::{Error, Result};
 
 /// Random hexadecimal text, for names that must not collide.
-fn random_id() -> String {
+pub fn random_id() -> String {
     hex::encode(random_bytes::<6>())
 }
 
@@ -32,6 +33,6 @@ fn random_bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
-fn now() -> k8s_openapi::jiff::Timestamp {
+pub fn now() -> k8s_openapi::jiff::Timestamp {
     k8s_openapi::jiff::Timestamp::now()
 }

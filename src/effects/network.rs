@@ -44,7 +44,13 @@ pub async fn list(engine: &Engine) -> Result<Vec<Existing>> {
     let networks = engine.docker.list_networks(None::<ListNetworksOptions>).await.doing("list networks")?;
     let existing = |network: bollard::models::Network| Existing {
         name: network.name.unwrap_or_default(),
-        ranges: network.ipam.into_iter().flat_map(|ipam| ipam.config).flatten().filter_map(|config| config.subnet?.parse().ok()).collect(),
+        ranges: network
+            .ipam
+            .into_iter()
+            .flat_map(|ipam| ipam.config)
+            .flatten()
+            .filter_map(|config| config.subnet?.parse().ok())
+            .collect(),
         ours: network.labels.is_some_and(|labels| labels.contains_key(labels::FORMAT)),
         options: network.options.unwrap_or_default(),
     };
@@ -55,7 +61,14 @@ async fn find(engine: &Engine, name: &str) -> Result<Option<Existing>> {
     Ok(list(engine).await?.into_iter().find(|network| network.name == name))
 }
 
-pub async fn remove(engine: &Engine, name: &str) -> Result<()> {
+pub async fn remove_own(engine: &Engine, cluster: &str) -> Result<()> {
+    match find(engine, &names::own_network(cluster)).await? {
+        Some(network) if network.ours => remove(engine, &network.name).await,
+        _ => Ok(()),
+    }
+}
+
+async fn remove(engine: &Engine, name: &str) -> Result<()> {
     found(engine.docker.remove_network(name).await.doing(format_args!("remove the network `{name}`"))).map(drop)
 }
 
@@ -63,20 +76,37 @@ pub async fn remove(engine: &Engine, name: &str) -> Result<()> {
 pub async fn choose(engine: &Engine, cluster: &str, foundation: &Foundation, progress: &Progress) -> Result<Network> {
     let network = match &foundation.node_subnet {
         Some(subnet) => {
-            let wanted = Existing { name: names::own_network(cluster), ranges: addressing::ranges(subnet).iter().map(IpNet::trunc).collect(), ours: true, options: HashMap::new() };
-            let wanted = wanted.network().ok_or_else(|| Error::failed("`networking.nodeSubnet` has no IPv4 range", "add one"))?;
+            let wanted = Existing {
+                name: names::own_network(cluster),
+                ranges: addressing::ranges(subnet).iter().map(IpNet::trunc).collect(),
+                ours: true,
+                options: HashMap::new(),
+            };
+            let wanted = wanted
+                .network()
+                .ok_or_else(|| Error::failed("`networking.nodeSubnet` has no IPv4 range", "add one"))?;
             create(engine, &wanted.name, Some(wanted.v4), wanted.v6, Some(cluster)).await?
         }
         None => shared(engine, progress).await?,
     };
     if foundation.ip_family != IpFamily::Ipv4 && network.v6.is_none() {
-        let message = format!("the network `{}` has no IPv6, which `ipFamily: {}` needs", network.name, foundation.ip_family);
-        return Err(Error::failed(message, "turn on IPv6 and `ip6tables` for the engine and remove the network, or set `networking.nodeSubnet`"));
+        let message =
+            format!("the network `{}` has no IPv6, which `ipFamily: {}` needs", network.name, foundation.ip_family);
+        return Err(Error::failed(
+            message,
+            "turn on IPv6 and `ip6tables` for the engine and remove the network, or set `networking.nodeSubnet`",
+        ));
     }
     let of_nodes = [IpNet::from(network.v4)].into_iter().chain(network.v6.map(IpNet::from));
     for (field, list) in [("podSubnet", &foundation.pod_subnet), ("serviceSubnet", &foundation.service_subnet)] {
-        if let Some(theirs) = of_nodes.clone().find(|theirs| addressing::ranges(list).iter().any(|ours| addressing::overlap(ours, theirs))) {
-            let message = format!("`networking.{field}`, `{list}`, overlaps `{theirs}`, the range of the network `{}`", network.name);
+        if let Some(theirs) = of_nodes
+            .clone()
+            .find(|theirs| addressing::ranges(list).iter().any(|ours| addressing::overlap(ours, theirs)))
+        {
+            let message = format!(
+                "`networking.{field}`, `{list}`, overlaps `{theirs}`, the range of the network `{}`",
+                network.name
+            );
             return Err(Error::failed(message, format!("choose another `{field}`, or set `networking.nodeSubnet`")));
         }
     }
@@ -87,7 +117,9 @@ async fn shared(engine: &Engine, progress: &Progress) -> Result<Network> {
     let variable = format!("KIND_EXPERIMENTAL_{}_NETWORK", engine.host.flavor.to_string().to_uppercase());
     let name = std::env::var(variable).ok().filter(|name| !name.is_empty()).unwrap_or(names::SHARED_NETWORK.into());
     let Some(existing) = find(engine, &name).await? else { return create(engine, &name, None, None, None).await };
-    let network = existing.network().ok_or_else(|| Error::failed(format!("the network `{name}` has no IPv4 range"), "remove it"))?;
+    let network = existing
+        .network()
+        .ok_or_else(|| Error::failed(format!("the network `{name}` has no IPv4 range"), "remove it"))?;
     if existing.ours || engine.host.fixes_addresses_anywhere() || name != names::SHARED_NETWORK {
         return Ok(network);
     }
@@ -98,7 +130,9 @@ async fn shared(engine: &Engine, progress: &Progress) -> Result<Network> {
         remove(engine, &name).await?;
         return create(engine, &name, Some(network.v4), network.v6, None).await;
     }
-    let note = format!("the network `kind` is in use and cannot give fixed addresses, so this cluster is on `{FALLBACK}`; what runs on `kind`, such as a registry or cloud-provider-kind, cannot reach it");
+    let note = format!(
+        "the network `kind` is in use and cannot give fixed addresses, so this cluster is on `{FALLBACK}`; what runs on `kind`, such as a registry or cloud-provider-kind, cannot reach it"
+    );
     progress.report(Event::Warning(note));
     match find(engine, FALLBACK).await?.and_then(|existing| existing.network()) {
         Some(network) => Ok(network),
@@ -111,17 +145,38 @@ pub async fn restore(engine: &Engine, cluster: &str, network: &Network) -> Resul
     match find(engine, &network.name).await?.and_then(|existing| existing.network()) {
         Some(existing) if existing.v4 == network.v4 => Ok(()),
         Some(existing) => Err(Error::failed(
-            format!("the network `{}` now has the range `{}`, and the nodes have addresses in `{}`", network.name, existing.v4, network.v4),
+            format!(
+                "the network `{}` now has the range `{}`, and the nodes have addresses in `{}`",
+                network.name, existing.v4, network.v4
+            ),
             "remove that network, and rkind makes it again as it was",
         )),
-        None => create(engine, &network.name, Some(network.v4), network.v6, (network.name == names::own_network(cluster)).then_some(cluster)).await.map(drop),
+        None => create(
+            engine,
+            &network.name,
+            Some(network.v4),
+            network.v6,
+            (network.name == names::own_network(cluster)).then_some(cluster),
+        )
+        .await
+        .map(drop),
     }
 }
 
 /// With IPv6 where the host allows it, since clusters of every family share a network.
-async fn create(engine: &Engine, name: &str, v4: Option<Ipv4Net>, v6: Option<Ipv6Net>, owner: Option<&str>) -> Result<Network> {
+async fn create(
+    engine: &Engine,
+    name: &str,
+    v4: Option<Ipv4Net>,
+    v6: Option<Ipv6Net>,
+    owner: Option<&str>,
+) -> Result<Network> {
     let all = list(engine).await?;
-    let mut options = HashMap::from_iter(all.iter().find(|network| network.name == "bridge").and_then(|bridge| Some((MTU.to_owned(), bridge.options.get(MTU)?.clone()))));
+    let mut options = HashMap::from_iter(
+        all.iter()
+            .find(|network| network.name == "bridge")
+            .and_then(|bridge| Some((MTU.to_owned(), bridge.options.get(MTU)?.clone()))),
+    );
     if engine.host.flavor == Flavor::Docker {
         options.insert("com.docker.network.bridge.enable_ip_masquerade".into(), "true".into());
     }
@@ -143,13 +198,29 @@ async fn create(engine: &Engine, name: &str, v4: Option<Ipv4Net>, v6: Option<Ipv
             engine.docker.create_network(request(Vec::new(), None)).await.doing(&action)?;
             let picked = find(engine, name).await?.and_then(|trial| trial.network());
             remove(engine, name).await?;
-            picked.ok_or_else(|| Error::failed(format!("cannot {action}: the engine gave it no range"), "set `networking.nodeSubnet`"))?.v4
+            picked
+                .ok_or_else(|| {
+                    Error::failed(
+                        format!("cannot {action}: the engine gave it no range"),
+                        "set `networking.nodeSubnet`",
+                    )
+                })?
+                .v4
         }
     };
-    let is_free = |range: &Ipv6Net| !all.iter().flat_map(|network| &network.ranges).any(|taken| addressing::overlap(taken, &(*range).into()));
+    let is_free = |range: &Ipv6Net| {
+        !all.iter().flat_map(|network| &network.ranges).any(|taken| addressing::overlap(taken, &(*range).into()))
+    };
     let v6 = v6.or_else(|| (0..100).map(|attempt| addressing::ipv6_subnet(name, attempt)).find(is_free));
-    let config = |subnet: String, range: Option<String>| IpamConfig { subnet: Some(subnet), ip_range: range, ..Default::default() };
-    let only_v4 = vec![IpamConfig { gateway: v4.hosts().next().map(|gateway| gateway.to_string()), ..config(v4.to_string(), Some(Network::dynamic_range(v4).to_string())) }];
+    let config = |subnet: String, range: Option<String>| IpamConfig {
+        subnet: Some(subnet),
+        ip_range: range,
+        ..Default::default()
+    };
+    let only_v4 = vec![IpamConfig {
+        gateway: v4.hosts().next().map(|gateway| gateway.to_string()),
+        ..config(v4.to_string(), Some(Network::dynamic_range(v4).to_string()))
+    }];
     let both = only_v4.iter().cloned().chain(v6.map(|v6| config(v6.to_string(), None))).collect();
     if engine.docker.create_network(request(both, Some(Purpose::Network.labels(&marks)))).await.is_ok() {
         return Ok(Network { name: name.to_owned(), v4, v6 });

@@ -30,7 +30,11 @@ pub struct Node<'a> {
 
 /// When the container last started, in seconds since the epoch.
 pub fn start_time(state: &ContainerState) -> i64 {
-    state.started_at.as_deref().and_then(|time| time.parse::<k8s_openapi::jiff::Timestamp>().ok()).map_or(0, |time| time.as_second())
+    state
+        .started_at
+        .as_deref()
+        .and_then(|time| time.parse::<k8s_openapi::jiff::Timestamp>().ok())
+        .map_or(0, |time| time.as_second())
 }
 
 impl Node<'_> {
@@ -45,6 +49,21 @@ impl Node<'_> {
 
     pub async fn state(&self) -> Result<ContainerState> {
         Ok(self.engine.inspect(self.name).await?.state.unwrap_or_default())
+    }
+
+    pub async fn start(&self) -> Result<()> {
+        match self.state().await?.status {
+            Some(Status::PAUSED) => self.engine.unpause_container(self.name).await,
+            Some(Status::RUNNING) => Ok(()),
+            _ => self.engine.start_container(self.name).await,
+        }
+    }
+
+    pub async fn stop(&self) -> Result<()> {
+        if self.state().await?.status == Some(Status::PAUSED) {
+            self.engine.unpause_container(self.name).await?;
+        }
+        self.engine.stop_container(self.name).await
     }
 
     /// On cgroup v2, a command that is run before this returns can break the node.
@@ -108,9 +127,17 @@ impl Node<'_> {
             let started = start_time(&self.state().await?);
             loop {
                 self.check_alive(started).await?;
-                let report = self.script(include_str!("scripts/crashes.sh"), &[], &[]).await.map(|output| output.stdout).unwrap_or_default();
+                let report = self
+                    .script(include_str!("scripts/crashes.sh"), &[], &[])
+                    .await
+                    .map(|output| output.stdout)
+                    .unwrap_or_default();
                 if let Some((component, log)) = report.split_once('\n') {
-                    return Ok(Error::Crashing { node: self.name.to_owned(), component: component.to_owned(), log: log.to_owned() });
+                    return Ok(Error::Crashing {
+                        node: self.name.to_owned(),
+                        component: component.to_owned(),
+                        log: log.to_owned(),
+                    });
                 }
                 tokio::time::sleep(Duration::from_secs(3)).await;
             }
@@ -127,9 +154,18 @@ impl Node<'_> {
     }
 
     /// Asks cluster DNS for a name up to `tries` times, a tenth of a second or two apart.
-    pub async fn resolves(&self, dns: std::net::IpAddr, foundation: &crate::model::setup::Foundation, tries: u32) -> Result<bool> {
-        let api = foundation.api_service_address().map(|address| address.to_string()).filter(|_| tries > 1).unwrap_or_default();
-        let arguments = [&dns.to_string(), &foundation.dns_domain, &tries.to_string(), &api].map(String::as_str);
+    pub async fn resolves(
+        &self,
+        dns: std::net::IpAddr,
+        foundation: &crate::model::setup::Foundation,
+        tries: u32,
+    ) -> Result<bool> {
+        let api = foundation
+            .api_service_address()
+            .map(|address| address.to_string())
+            .filter(|_| tries > 1)
+            .unwrap_or_default();
+        let arguments = [&dns.to_string(), foundation.dns_domain.as_str(), &tries.to_string(), &api];
         Ok(self.script(include_str!("scripts/resolve.sh"), &arguments, &[]).await?.code == 0)
     }
 }

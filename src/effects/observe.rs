@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status};
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum as Status, Volume};
 use futures::future::{join_all, try_join_all};
 
 use super::engine::{Engine, container_name};
@@ -15,7 +15,7 @@ use super::workload::{Kube, Server};
 use super::{Error, Result, cache};
 use crate::model::api::Role;
 use crate::model::desired::{self, Images};
-use crate::model::inventory::{self, Balancer, Birth, Container, Inventory, Marks, Member, State, ready_condition};
+use crate::model::inventory::{self, Balancer, Birth, Container, Inventory, Marks, Member, State};
 use crate::model::manifest::Request;
 
 pub(super) const HAPROXY_CONFIG: &str = "/usr/local/etc/haproxy/haproxy.cfg";
@@ -31,27 +31,41 @@ pub struct Observation {
 pub async fn objects(engine: &Engine, cluster: &str) -> Result<Inventory> {
     let (by_kind, by_rkind) = (format!("{}={cluster}", labels::KIND_CLUSTER), format!("{}={cluster}", labels::CLUSTER));
     let (containers, volumes) = tokio::try_join!(engine.containers(Some(&by_kind)), engine.volumes(&by_rkind))?;
+    let mut inventory = from_volumes(volumes.iter())?;
+    for summary in containers.iter().filter(|summary| !labels::is_draft(container_name(summary))) {
+        match (summary.labels.as_ref().and_then(Purpose::of), inventory.nodes.get_mut(container_name(summary))) {
+            (Some(Purpose::Node), Some(node)) => node.container = Some(container(summary)),
+            (Some(Purpose::Balancer), _) => {
+                inventory.balancer = Some(Balancer { container: container(summary), config: String::new() })
+            }
+            (Some(_), _) => {}
+            (None, _) => inventory.foreign = true,
+        }
+    }
+    Ok(inventory)
+}
+
+pub(super) fn from_volumes<'a>(volumes: impl Iterator<Item = &'a Volume>) -> Result<Inventory> {
     let mut inventory = Inventory::default();
-    for volume in &volumes {
+    for volume in volumes {
         let purpose = Purpose::of(&volume.labels);
-        inventory.identity = inventory.identity.take().or(labels::from_json(&volume.name, &volume.labels, labels::IDENTITY)?);
+        inventory.identity =
+            inventory.identity.take().or(labels::from_json(&volume.name, &volume.labels, labels::IDENTITY)?);
         inventory.has_record_volume |= purpose == Some(Purpose::Record);
         if purpose == Some(Purpose::Scratch) {
             inventory.scratch = Some(volume.labels.get(labels::RUN).cloned().unwrap_or_default());
         }
         if let Some(birth) = labels::from_json::<Birth>(&volume.name, &volume.labels, labels::BIRTH)? {
             let name = birth.name.clone();
-            let node = inventory.nodes.entry(name).or_insert(inventory::Node { birth, has_data: false, has_identity: false, container: None, marks: None });
+            let node = inventory.nodes.entry(name).or_insert(inventory::Node {
+                birth,
+                has_data: false,
+                has_identity: false,
+                container: None,
+                marks: None,
+            });
             node.has_data |= purpose == Some(Purpose::Data);
             node.has_identity |= purpose == Some(Purpose::Identity);
-        }
-    }
-    for summary in &containers {
-        match (summary.labels.as_ref().and_then(Purpose::of), inventory.nodes.get_mut(container_name(summary))) {
-            (Some(Purpose::Node), Some(node)) => node.container = Some(container(summary)),
-            (Some(Purpose::Balancer), _) => inventory.balancer = Some(Balancer { container: container(summary), config: String::new() }),
-            (Some(_), _) => {}
-            (None, _) => inventory.foreign = true,
         }
     }
     Ok(inventory)
@@ -77,93 +91,134 @@ pub(super) fn container(summary: &ContainerSummary) -> Container {
         shape: label(labels::SHAPE).cloned().unwrap_or_default(),
         holds_endpoint: own_port.is_some(),
         started: 0,
-        api: api_ports.find_map(|port| address(port).filter(|address| own_port.is_none_or(|own: u16| own == address.port()))),
+        api: api_ports
+            .find_map(|port| address(port).filter(|address| own_port.is_none_or(|own: u16| own == address.port()))),
     }
 }
 
-/// Everything. With `wants_etcd`, its members are read even if there is only one control plane.
+/// Everything but whether DNS answers. With `wants_etcd`, its members are read even if there is only one control plane.
 pub async fn observe(engine: &Engine, cluster: &str, wants_etcd: bool) -> Result<Observation> {
-    let mut inventory = objects(engine, cluster).await?;
-    let authority = read_files(engine, cluster, &mut inventory).await?;
+    let (inventory, authority) = with_files(engine, cluster, objects(engine, cluster).await?).await?;
     let server = Server::locate(&engine.host, &inventory).await;
     let mut observation = Observation { inventory, authority, server };
     if observation.inventory.scratch.is_none() {
-        let wants_etcd = wants_etcd || observation.inventory.balancer.is_some() || observation.inventory.control_planes().count() > 1;
+        let wants_etcd = wants_etcd
+            || observation.inventory.balancer.is_some()
+            || observation.inventory.control_planes().count() > 1;
         let etcd = async { if wants_etcd { members(engine, &observation.inventory).await } else { None } };
-        (observation.inventory.workload, observation.inventory.etcd) = tokio::join!(workload(engine, &observation), etcd);
+        (observation.inventory.workload, observation.inventory.etcd) = tokio::join!(workload(&observation), etcd);
         read_kubelet_certificates(engine, &mut observation.inventory).await?;
     }
     Ok(observation)
 }
 
-async fn read_files(engine: &Engine, cluster: &str, inventory: &mut Inventory) -> Result<Authority> {
+pub(super) async fn with_files(
+    engine: &Engine,
+    cluster: &str,
+    mut inventory: Inventory,
+) -> Result<(Inventory, Authority)> {
     let is_new = inventory.scratch.is_some();
-    let holder = inventory.nodes.iter().filter(|_| !is_new).rfind(|(_, node)| node.container.is_some()).map(|(name, _)| name.clone());
-    let record = async {
-        let Some(holder) = &holder else { return Ok(None) };
-        // A record that is unreadable is written again.
-        Ok::<_, Error>(engine.read_file(holder, node::RECORD).await?.and_then(|text| serde_json::from_str(&text).ok()))
-    };
+    let objects = inventory.clone();
+    let record = record(engine, &objects);
     let balancer = async {
         if let Some(balancer) = &mut inventory.balancer {
-            balancer.config = engine.read_file(&crate::model::names::balancer(cluster), HAPROXY_CONFIG).await?.unwrap_or_default();
+            balancer.config =
+                engine.read_file(&crate::model::names::balancer(cluster), HAPROXY_CONFIG).await?.unwrap_or_default();
         }
         Ok(())
     };
     let nodes = try_join_all(inventory.nodes.values_mut().map(|node| read_node(engine, node, is_new)));
     let (record, (), authorities) = tokio::try_join!(record, balancer, nodes)?;
     inventory.record = record;
-    Ok(authorities.into_iter().flatten().max_by_key(|authority| authority.files().len()).unwrap_or_default())
+    Ok((
+        inventory,
+        authorities.into_iter().flatten().max_by_key(|authority| authority.files().len()).unwrap_or_default(),
+    ))
+}
+
+/// A record that is unreadable counts as missing, and is written again.
+pub(super) async fn record(engine: &Engine, inventory: &Inventory) -> Result<Option<inventory::Record>> {
+    let holder =
+        inventory.nodes.iter().rfind(|(_, node)| node.container.is_some()).filter(|_| inventory.scratch.is_none());
+    let Some((holder, _)) = holder else { return Ok(None) };
+    Ok(engine.read_file(holder, node::RECORD).await?.and_then(|text| serde_json::from_str(&text).ok()))
 }
 
 async fn read_node(engine: &Engine, node: &mut inventory::Node, is_new: bool) -> Result<Option<Authority>> {
     let (name, Some(container)) = (&node.birth.name, &mut node.container) else { return Ok(None) };
-    let pki = async { if node.birth.role == Role::ControlPlane { engine.read_folder(name, node::PKI).await } else { Ok(Default::default()) } };
+    let pki = async {
+        if node.birth.role == Role::ControlPlane {
+            engine.read_folder(name, node::PKI).await
+        } else {
+            Ok(Default::default())
+        }
+    };
     let marks = async { if is_new { Ok(Default::default()) } else { engine.read_folder(name, node::MARKS).await } };
-    let (pki, marks, state) = tokio::try_join!(pki, marks, Node { engine, name }.state())?;
-    let unreadable = |error| Error::failed(format!("cannot read `{}/{}` in `{name}`: {error}", node::MARKS, node::APPLIED), "use the rkind that made the cluster, or a later one");
+    let live = Node { engine, name };
+    let (pki, marks, state) = tokio::try_join!(pki, marks, live.state())?;
+    let unreadable = |error| {
+        Error::failed(
+            format!("cannot read `{}/{}` in `{name}`: {error}", node::MARKS, node::APPLIED),
+            "use the rkind that made the cluster, or a later one",
+        )
+    };
     let applied = marks.get(node::APPLIED).map(|text| serde_json::from_str(text).map_err(unreadable)).transpose()?;
     container.started = node::start_time(&state);
-    node.marks = Some(Marks { applied, pending: marks.contains_key(node::PENDING), certificates_expiring: pki::due(&pki).any(|due| due) });
+    node.marks = Some(Marks {
+        applied,
+        pending: marks.contains_key(node::PENDING),
+        certificates_expiring: pki::due(&pki).any(|due| due),
+    });
     Ok(Some(Authority::from_files(pki)))
 }
 
 /// A kubelet that reports renews its own certificate.
 async fn read_kubelet_certificates(engine: &Engine, inventory: &mut Inventory) -> Result<()> {
-    let Some(workload) = &inventory.workload else { return Ok(()) };
-    let silent = inventory.nodes.iter_mut().filter(|(name, node)| {
-        let condition = node.container.as_ref().and_then(|container| ready_condition(workload.nodes.get(*name)?, container.started));
-        node.applied().is_some() && condition.is_none_or(|ready| ready.status == "Unknown")
-    });
+    let reporting: Vec<String> = inventory.nodes.keys().filter(|name| inventory.reports(name)).cloned().collect();
+    let silent =
+        inventory.nodes.iter_mut().filter(|(name, node)| node.applied().is_some() && !reporting.contains(name));
     let read = async |(name, node): (&String, &mut inventory::Node)| {
         let mut files = engine.read_folder(name, node::KUBELET_PKI).await?;
         files.retain(|name, _| name.starts_with("kubelet-client"));
-        node.marks.get_or_insert_default().certificates_expiring |= !files.is_empty() && pki::due(&files).all(|due| due);
+        node.marks.get_or_insert_default().certificates_expiring |=
+            !files.is_empty() && pki::due(&files).all(|due| due);
         Ok::<_, Error>(())
     };
     try_join_all(silent.map(read)).await.map(drop)
 }
 
-async fn workload(engine: &Engine, observation: &Observation) -> Option<inventory::Workload> {
+async fn workload(observation: &Observation) -> Option<inventory::Workload> {
     let kube = Kube::connect(observation.server.as_ref()?, &observation.authority).ok()?;
-    let (_, mut workload) = tokio::time::timeout(Duration::from_secs(10), async { tokio::try_join!(kube.check_ready(), kube.observe()) }).await.ok()?.ok()?;
-    let inventory = &observation.inventory;
-    let is_ready = |name: &str, node: &inventory::Node| {
-        let condition = node.container.as_ref().and_then(|container| ready_condition(workload.nodes.get(name)?, container.started));
-        node.is(State::Running) && condition.is_some_and(|ready| ready.status == "True")
-    };
-    // One node asks: the one that started last is the likeliest to lack its rules.
-    let asking = inventory.nodes.iter().filter(|(name, node)| is_ready(name, node)).max_by_key(|(_, node)| node.container.as_ref().map(|container| container.started));
-    if let (Some((name, _)), Some(dns), Some(identity)) = (asking, workload.dns_address, &inventory.identity) {
+    let both = async { tokio::try_join!(kube.check_ready(), kube.observe()) };
+    Some(tokio::time::timeout(Duration::from_secs(10), both).await.ok()?.ok()?.1)
+}
+
+/// One node asks: the one that started last is the likeliest to lack its rules.
+pub async fn ask_dns(engine: &Engine, inventory: &mut Inventory) {
+    let ready = inventory.nodes.iter().filter(|(name, _)| inventory.is_ready(name));
+    let asking = ready
+        .max_by_key(|(_, node)| node.container.as_ref().map(|container| container.started))
+        .map(|(name, _)| name.clone());
+    if let (Some(name), Some(workload), Some(identity)) = (&asking, &mut inventory.workload, &inventory.identity)
+        && let Some(dns) = workload.dns_address
+    {
         workload.dns_answers = Node { engine, name }.resolves(dns, &identity.foundation, 1).await.unwrap_or(false);
     }
-    Some(workload)
 }
 
 pub(super) fn etcd_of<'a>(engine: &'a Engine, inventory: &'a Inventory) -> impl Iterator<Item = Etcd<'a>> {
-    let foundation = inventory.identity.as_ref().map(|identity| &identity.foundation).filter(|foundation| !foundation.etcd_directory.is_empty());
+    let foundation = inventory
+        .identity
+        .as_ref()
+        .map(|identity| &identity.foundation)
+        .filter(|foundation| !foundation.etcd_directory.is_empty());
     let running = inventory.control_planes().filter(|(_, node)| node.is(State::Running));
-    running.filter_map(move |(name, node)| Some(Etcd { node: Node { engine, name }, address: node.birth.addresses.of_family(foundation?.leads_with_ipv6()) }))
+    running.filter_map(move |(name, node)| {
+        Some(Etcd {
+            node: Node { engine, name },
+            address: node.birth.addresses.of_family(foundation?.leads_with_ipv6()),
+        })
+    })
 }
 
 /// Nothing if no member answers.
@@ -183,9 +238,16 @@ pub(super) async fn members(engine: &Engine, inventory: &Inventory) -> Option<Ve
 
 /// Adds the facts of each image that the request needs and the engine has.
 pub async fn images(engine: &Engine, request: &Request, inventory: &Inventory, images: &mut Images) -> Result<()> {
-    for reference in desired::image_references(request, inventory).into_iter().collect::<std::collections::BTreeSet<_>>() {
+    for reference in
+        desired::image_references(request, inventory).into_iter().collect::<std::collections::BTreeSet<_>>()
+    {
         // A tag can move; a cluster stays on the image that it has.
-        let pinned = inventory.nodes.values().map(|node| &node.birth.image).find(|image| image.reference == reference).map(|image| &image.id);
+        let pinned = inventory
+            .nodes
+            .values()
+            .map(|node| &node.birth.image)
+            .find(|image| image.reference == reference)
+            .map(|image| &image.id);
         if images.get(&reference).is_some_and(|facts| pinned.is_none_or(|id| *id == facts.id)) {
             continue;
         }

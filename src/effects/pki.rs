@@ -1,13 +1,17 @@
 //! The keys that a cluster's control planes share, and the few certificates that rkind signs itself.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
 use time::{Duration, OffsetDateTime};
 
 use super::engine::Files;
 use super::{Error, Result};
 
-const AUTHORITIES: [(&str, &str); 3] = [("ca", "kubernetes"), ("front-proxy-ca", "front-proxy-ca"), ("etcd/ca", "etcd-ca")];
+const AUTHORITIES: [(&str, &str); 3] =
+    [("ca", "kubernetes"), ("front-proxy-ca", "front-proxy-ca"), ("etcd/ca", "etcd-ca")];
 const RENEW_WITHIN: Duration = Duration::days(30);
 
 /// The shared files of `/etc/kubernetes/pki`. They are never logged, and kept nowhere but on control planes.
@@ -23,7 +27,10 @@ pub struct Certified {
 
 impl From<rcgen::Error> for Error {
     fn from(error: rcgen::Error) -> Self {
-        Self::failed(format!("cannot make a certificate: {error}"), "check any CA that you mount into `/etc/kubernetes/pki`")
+        Self::failed(
+            format!("cannot make a certificate: {error}"),
+            "check any CA that you mount into `/etc/kubernetes/pki`",
+        )
     }
 }
 
@@ -40,14 +47,17 @@ impl Authority {
     }
 
     /// Makes whatever is missing, which is everything unless the user mounts a CA.
-    pub fn complete(mut self) -> Result<Self> {
+    fn complete(mut self) -> Result<Self> {
         for (stem, name) in AUTHORITIES {
             if !self.files.contains_key(&format!("{stem}.crt")) {
                 let mut params = parameters(name, None, Duration::days(3650), &[name])?;
                 params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
                 params.key_usages.push(KeyUsagePurpose::KeyCertSign);
                 let key = KeyPair::generate()?;
-                self.files.extend([(format!("{stem}.crt"), params.self_signed(&key)?.pem()), (format!("{stem}.key"), key.serialize_pem())]);
+                self.files.extend([
+                    (format!("{stem}.crt"), params.self_signed(&key)?.pem()),
+                    (format!("{stem}.key"), key.serialize_pem()),
+                ]);
             }
         }
         if !self.files.contains_key("sa.key") {
@@ -56,6 +66,10 @@ impl Authority {
             self.files.extend([("sa.key".into(), key.serialize_pem()), ("sa.pub".into(), key.public_key_pem())]);
         }
         Ok(self)
+    }
+
+    pub async fn complete_in_background(self) -> Result<Self> {
+        tokio::task::spawn_blocking(|| self.complete()).await.expect("making keys does not panic")
     }
 
     pub fn files(&self) -> &Files {
@@ -87,7 +101,8 @@ impl Authority {
 
     /// The pin of the CA's public key, as `kubeadm join` takes it.
     pub fn hash(&self) -> String {
-        let public_key = with_certificate(self.certificate(), |certificate| certificate.public_key().raw.to_vec()).unwrap_or_default();
+        let public_key = with_certificate(self.certificate(), |certificate| certificate.public_key().raw.to_vec())
+            .unwrap_or_default();
         format!("sha256:{}", hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &public_key)))
     }
 }
@@ -115,7 +130,8 @@ fn parameters(name: &str, group: Option<&str>, lifetime: Duration, hosts: &[&str
 }
 
 fn with_certificate<T>(pem: &str, read: impl FnOnce(&x509_parser::certificate::X509Certificate<'_>) -> T) -> Option<T> {
-    let block = x509_parser::pem::Pem::iter_from_buffer(pem.as_bytes()).flatten().find(|block| block.label == "CERTIFICATE")?;
+    let block =
+        x509_parser::pem::Pem::iter_from_buffer(pem.as_bytes()).flatten().find(|block| block.label == "CERTIFICATE")?;
     Some(read(&block.parse_x509().ok()?))
 }
 
@@ -124,7 +140,8 @@ fn with_certificate<T>(pem: &str, read: impl FnOnce(&x509_parser::certificate::X
 pub fn due(files: &Files) -> impl Iterator<Item = bool> {
     files.values().filter_map(|pem| {
         with_certificate(pem, |certificate| {
-            let (from, until) = (certificate.validity().not_before.to_datetime(), certificate.validity().not_after.to_datetime());
+            let (from, until) =
+                (certificate.validity().not_before.to_datetime(), certificate.validity().not_after.to_datetime());
             (!certificate.is_ca()).then(|| until - OffsetDateTime::now_utc() < RENEW_WITHIN.min((until - from) / 3))
         })?
     })

@@ -1,9 +1,10 @@
 //! What the engine would reject late or obscurely, checked before anything is changed.
 
+use std::collections::BTreeSet;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::path::Path;
 
-use bollard::models::ContainerSummary;
+use bollard::models::{ContainerSummary, HostConfig, Mount, MountType};
+use futures::future::try_join_all;
 
 use super::engine::{Engine, container_name};
 use super::progress::{Event, Progress};
@@ -18,8 +19,15 @@ use crate::model::plan::{Plan, Step};
 use crate::model::problem::{Field, Problem};
 use crate::model::validate::{HostPort, host_ports};
 
-pub async fn check(engine: &Engine, desired: &Desired, inventory: &Inventory, plan: &Plan, progress: &Progress) -> Result<()> {
-    let needs_containers = |step: &Step| matches!(step, Step::Create(_) | Step::Start(_) | Step::Reconfigure { .. } | Step::Balance);
+pub async fn check(
+    engine: &Engine,
+    desired: &Desired,
+    inventory: &Inventory,
+    plan: &Plan,
+    progress: &Progress,
+) -> Result<()> {
+    let needs_containers =
+        |step: &Step| matches!(step, Step::Create(_) | Step::Start(_) | Step::Reconfigure { .. } | Step::Balance);
     if !plan.steps().any(needs_containers) {
         return Ok(());
     }
@@ -28,29 +36,38 @@ pub async fn check(engine: &Engine, desired: &Desired, inventory: &Inventory, pl
         if new_nodes == 0 {
             return Ok(Vec::new());
         }
-        Ok(diagnose(&doctor::collect(engine, desired.name(), Some(&desired.first().image.id), new_nodes).await?, &desired.request))
+        Ok(diagnose(
+            &doctor::collect(engine, desired.name(), Some(&desired.first().image.id), new_nodes).await?,
+            &desired.request,
+        ))
     };
-    let (findings, containers) = tokio::try_join!(host, engine.containers(None))?;
-    let (errors, others): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| finding.verdict == Verdict::Error);
+    let (findings, containers, missing_paths) =
+        tokio::try_join!(host, engine.containers(None), missing_paths(engine, desired))?;
+    let (errors, others): (Vec<_>, Vec<_>) =
+        findings.into_iter().partition(|finding| finding.verdict == Verdict::Error);
     if !errors.is_empty() {
         return Err(Error::Host(errors));
     }
-    others.iter().filter(|finding| finding.verdict == Verdict::Warning).for_each(|finding| progress.report(Event::Warning(finding.to_string())));
+    others
+        .iter()
+        .filter(|finding| finding.verdict == Verdict::Warning)
+        .for_each(|finding| progress.report(Event::Warning(finding.to_string())));
 
-    let is_ours = |container: &ContainerSummary| container.labels.as_ref().and_then(|all| all.get(labels::CLUSTER)).is_some_and(|name| name == desired.name());
+    let is_ours = |container: &ContainerSummary| {
+        container.labels.as_ref().and_then(|all| all.get(labels::CLUSTER)).is_some_and(|name| name == desired.name())
+    };
     let (own, strangers): (Vec<_>, Vec<_>) = containers.into_iter().partition(is_ours);
     let mut problems = taken_names(desired, &strangers);
     problems.extend(taken_ports(engine, desired, inventory, &own, &strangers));
-    let missing_paths = missing_paths(engine, desired);
     if desired.request.dialect == Dialect::Manifest {
-        problems.extend(missing_paths.iter().map(|(field, path)| field.error(format!("`{path}` does not exist"), "create it, or correct the path")));
+        problems.extend(missing_paths.iter().map(|(field, path)| {
+            field.error(format!("`{path}` does not exist on the engine's host"), "create it, or correct the path")
+        }));
     }
     if !problems.is_empty() {
         return Err(Error::Invalid(problems));
     }
     for (_, path) in missing_paths {
-        // Docker would make it, and Podman would not.
-        let _ = std::fs::create_dir_all(&path);
         progress.report(Event::Note(format!("the host path `{path}` did not exist, and is created as a folder")));
     }
     Ok(())
@@ -58,15 +75,21 @@ pub async fn check(engine: &Engine, desired: &Desired, inventory: &Inventory, pl
 
 fn taken_names(desired: &Desired, strangers: &[ContainerSummary]) -> Vec<Problem> {
     let wanted = |name: &&str| desired.node(name).is_some() || *name == names::balancer(desired.name());
-    let problem = |name| Field::at(names::NAME_FIELD).error(format!("another container is named `{name}`"), "remove it, or choose another name");
+    let problem = |name| {
+        Field::at(names::NAME_FIELD)
+            .error(format!("another container is named `{name}`"), "remove it, or choose another name")
+    };
     strangers.iter().map(container_name).filter(wanted).map(problem).collect()
 }
 
 fn publishes(container: &ContainerSummary, wanted: &HostPort) -> bool {
     container.ports.iter().flatten().any(|port| {
-        let address = port.ip.as_deref().and_then(|ip| ip.parse().ok()).unwrap_or(std::net::Ipv4Addr::UNSPECIFIED.into());
-        let same_protocol = port.typ.is_some_and(|protocol| protocol.to_string().eq_ignore_ascii_case(&wanted.protocol.to_string()));
-        same_protocol && port.public_port.is_some_and(|port| wanted.clashes_with(&HostPort { address, port, ..wanted.clone() }))
+        let address =
+            port.ip.as_deref().and_then(|ip| ip.parse().ok()).unwrap_or(std::net::Ipv4Addr::UNSPECIFIED.into());
+        let same_protocol =
+            port.typ.is_some_and(|protocol| protocol.to_string().eq_ignore_ascii_case(&wanted.protocol.to_string()));
+        same_protocol
+            && port.public_port.is_some_and(|port| wanted.clashes_with(&HostPort { address, port, ..wanted.clone() }))
     })
 }
 
@@ -80,34 +103,66 @@ pub fn is_held(address: SocketAddr, protocol: Protocol) -> bool {
     outcome.is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
 }
 
-fn taken_ports(engine: &Engine, desired: &Desired, inventory: &Inventory, own: &[ContainerSummary], strangers: &[ContainerSummary]) -> Vec<Problem> {
+fn taken_ports(
+    engine: &Engine,
+    desired: &Desired,
+    inventory: &Inventory,
+    own: &[ContainerSummary],
+    strangers: &[ContainerSummary],
+) -> Vec<Problem> {
     let mut request = desired.request.clone();
     let is_down = inventory.endpoint_holder().is_none_or(|(container, _)| container.state != State::Running);
     if let Some(identity) = inventory.identity.as_ref().filter(|_| is_down && desired.endpoint.port.is_none()) {
         request.spec.networking.api_server_port = identity.api_port.into();
     }
     let problem = |(field, port): (Field, HostPort)| {
-        let is_own = own.iter().flat_map(|container| container.ports.iter().flatten()).any(|published| published.public_port == Some(port.port));
+        let is_own = own
+            .iter()
+            .flat_map(|container| container.ports.iter().flatten())
+            .any(|published| published.public_port == Some(port.port));
         let holder = match strangers.iter().find(|container| publishes(container, &port)) {
             Some(container) => format!("the container `{}`", container_name(container)),
-            None if !is_own && engine.host.remote.is_none() && is_held(SocketAddr::new(port.address, port.port), port.protocol) => "another program".into(),
+            None if !is_own
+                && engine.host.remote.is_none()
+                && is_held(SocketAddr::new(port.address, port.port), port.protocol) =>
+            {
+                "another program".into()
+            }
             None => return None,
         };
-        Some(field.error(format!("host port {}/{} for {} is held by {holder}", port.port, port.protocol, port.holder), "stop the holder, or choose another port"))
+        Some(field.error(
+            format!("host port {}/{} for {} is held by {holder}", port.port, port.protocol, port.holder),
+            "stop the holder, or choose another port",
+        ))
     };
     host_ports(&request).into_iter().filter_map(problem).collect()
 }
 
-/// This machine's files are the engine's only if it is Linux, and rkind is not in a container.
-/// Elsewhere the engine itself refuses a manifest's missing path.
-fn missing_paths(engine: &Engine, desired: &Desired) -> Vec<(Field, String)> {
-    if !cfg!(target_os = "linux") || engine.host.remote.is_some() || super::workload::is_in_container() {
-        return Vec::new();
-    }
-    let mut missing = Vec::new();
-    for (index, entry) in desired.request.spec.entries().iter().enumerate().filter(|(_, entry)| entry.count() > 0) {
-        let absent = entry.extra_mounts.iter().enumerate().filter(|(_, mount)| matches!(Path::new(&mount.host_path).try_exists(), Ok(false)));
-        missing.extend(absent.map(|(position, mount)| (Field::node(index).key("extraMounts").index(position).key("hostPath"), mount.host_path.clone())));
-    }
-    missing
+/// Only the engine knows its host's files. It refuses to create a container with a mount that has no source.
+async fn missing_paths(engine: &Engine, desired: &Desired) -> Result<Vec<(Field, String)>> {
+    let entries = desired.request.spec.entries().iter().enumerate().filter(|(_, entry)| entry.count() > 0);
+    let mounts = entries.flat_map(|(index, entry)| {
+        entry.extra_mounts.iter().enumerate().map(move |(position, mount)| (index, position, &mount.host_path))
+    });
+    let is_missing = async |path: &String| {
+        let mount = Mount {
+            typ: Some(MountType::BIND),
+            source: Some(path.clone()),
+            target: Some("/probe".into()),
+            ..Default::default()
+        };
+        let host_config = HostConfig { mounts: Some(vec![mount]), ..Default::default() };
+        match engine.helper(desired.name(), &desired.first().image.id, &["true"], host_config).await {
+            Err(error) if ["does not exist", "no such file"].iter().any(|sign| error.to_string().contains(sign)) => {
+                Ok(Some(path.clone()))
+            }
+            other => other.map(|_| None),
+        }
+    };
+    let paths: BTreeSet<&String> = mounts.clone().map(|(.., path)| path).collect();
+    let missing: Vec<String> = try_join_all(paths.into_iter().map(is_missing)).await?.into_iter().flatten().collect();
+    let place = |(index, position, path): (usize, usize, &String)| {
+        (Field::node(index).key("extraMounts").index(position).key("hostPath"), path.clone())
+    };
+    Ok(mounts.filter(|(.., path)| missing.contains(path)).map(place).collect())
 }

@@ -8,10 +8,20 @@ use crate::model::problem::Problem;
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    Began { id: u64, title: String },
+    Began {
+        id: u64,
+        title: String,
+    },
     /// What an activity is doing or waiting for now. A passing one, such as a percentage, is not worth a line.
-    Detail { id: u64, text: String, passing: bool },
-    Ended { id: u64, done: bool },
+    Detail {
+        id: u64,
+        text: String,
+        passing: bool,
+    },
+    Ended {
+        id: u64,
+        done: bool,
+    },
     Note(String),
     Warning(String),
     Problem(Problem),
@@ -42,7 +52,10 @@ impl Progress {
 
     /// The activities that have not ended, each with what it waits for.
     pub fn pending(&self) -> Vec<String> {
-        self.open().values().map(|(title, detail)| if detail.is_empty() { title.clone() } else { format!("{title}: {detail}") }).collect()
+        self.open()
+            .values()
+            .map(|(title, detail)| if detail.is_empty() { title.clone() } else { format!("{title}: {detail}") })
+            .collect()
     }
 
     fn open(&self) -> MutexGuard<'_, BTreeMap<u64, (String, String)>> {

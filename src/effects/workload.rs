@@ -29,25 +29,38 @@ pub struct Server {
 impl Server {
     /// Nothing while the container that publishes the API is down.
     pub async fn locate(host: &Host, inventory: &Inventory) -> Option<Self> {
-        let (container, addresses) = inventory.endpoint_holder().filter(|(container, _)| container.state == State::Running)?;
+        let (container, addresses) =
+            inventory.endpoint_holder().filter(|(container, _)| container.state == State::Running)?;
         let mut published = container.api?;
         if published.ip().is_unspecified() {
             if let Some(machine) = &host.remote {
                 let machine = if machine.contains(':') { format!("[{machine}]") } else { machine.clone() };
-                return Some(Self { url: format!("https://{machine}:{}", published.port()), tls_name: Some(SERVER_NAME) });
+                return Some(Self {
+                    url: format!("https://{machine}:{}", published.port()),
+                    tls_name: Some(SERVER_NAME),
+                });
             }
-            published.set_ip(if published.is_ipv6() { std::net::Ipv6Addr::LOCALHOST.into() } else { std::net::Ipv4Addr::LOCALHOST.into() });
+            published.set_ip(if published.is_ipv6() {
+                std::net::Ipv6Addr::LOCALHOST.into()
+            } else {
+                std::net::Ipv4Addr::LOCALHOST.into()
+            });
         }
         // From a container beside the engine, the host's loopback is out of reach and the node may not be.
-        if is_in_container() && published.ip().is_loopback() && tokio::net::TcpStream::connect(published).await.is_err() {
-            return Some(Self { url: format!("https://{}", SocketAddr::new(addresses.v4.into(), 6443)), tls_name: Some(SERVER_NAME) });
+        if is_in_container() && published.ip().is_loopback() && tokio::net::TcpStream::connect(published).await.is_err()
+        {
+            return Some(Self {
+                url: format!("https://{}", SocketAddr::new(addresses.v4.into(), 6443)),
+                tls_name: Some(SERVER_NAME),
+            });
         }
         Some(Self { url: format!("https://{published}"), tls_name: None })
     }
 }
 
-pub fn is_in_container() -> bool {
-    ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| std::path::Path::new(mark).exists()) || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+fn is_in_container() -> bool {
+    ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| std::path::Path::new(mark).exists())
+        || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
 }
 
 #[derive(Clone)]
@@ -60,7 +73,8 @@ impl Kube {
     pub fn connect(server: &Server, authority: &Authority) -> Result<Self> {
         let unusable = |why: String| Error::failed(format!("cannot set up a client for `{}`: {why}", server.url), "");
         let identity = authority.client("rkind", "system:masters", time::Duration::days(1))?;
-        let mut config = kube::Config::new(server.url.parse().map_err(|error: http::uri::InvalidUri| unusable(error.to_string()))?);
+        let mut config =
+            kube::Config::new(server.url.parse().map_err(|error: http::uri::InvalidUri| unusable(error.to_string()))?);
         let roots = x509_parser::pem::Pem::iter_from_buffer(authority.certificate().as_bytes());
         config.root_cert = Some(roots.flatten().map(|block| block.contents).collect());
         config.auth_info.client_certificate_data = Some(pki::base64(&identity.certificate));
@@ -87,10 +101,15 @@ impl Kube {
 
     /// Creates an object of a built-in kind, unless it exists.
     pub async fn create(&self, object: Value) -> Result<()> {
-        let object: DynamicObject = serde_json::from_value(object).map_err(kube::Error::SerdeError).doing("read a manifest of the image")?;
+        let object: DynamicObject =
+            serde_json::from_value(object).map_err(kube::Error::SerdeError).doing("read a manifest of the image")?;
         let kind = object.types.as_ref().and_then(|types| GroupVersionKind::try_from(types).ok());
-        let resource = ApiResource::from_gvk(&kind.ok_or_else(|| Error::failed("a manifest of the image has no `kind`", ""))?);
-        let api: Api<DynamicObject> = match object.namespace().filter(|_| !resource.kind.starts_with("Cluster") && resource.kind != "StorageClass") {
+        let resource =
+            ApiResource::from_gvk(&kind.ok_or_else(|| Error::failed("a manifest of the image has no `kind`", ""))?);
+        let api: Api<DynamicObject> = match object
+            .namespace()
+            .filter(|_| !resource.kind.starts_with("Cluster") && resource.kind != "StorageClass")
+        {
             Some(namespace) => Api::namespaced_with(self.client.clone(), &namespace, &resource),
             None => Api::all_with(self.client.clone(), &resource),
         };
@@ -102,16 +121,28 @@ impl Kube {
 
     /// Everything but whether DNS answers, which only a node can tell.
     pub async fn observe(&self) -> Result<Workload> {
-        let (volumes, accounts) = (Api::<PersistentVolume>::all(self.client.clone()), Api::<ServiceAccount>::namespaced(self.client.clone(), "default"));
-        let (nodes, services, deployments, all) = (self.nodes(), self.system::<Service>(), self.system::<Deployment>(), ListParams::default());
-        let observed = tokio::try_join!(nodes.list(&all), volumes.list(&all), accounts.get_opt("default"), services.get_opt("kube-dns"), deployments.get_opt("coredns"));
+        let (volumes, accounts) = (
+            Api::<PersistentVolume>::all(self.client.clone()),
+            Api::<ServiceAccount>::namespaced(self.client.clone(), "default"),
+        );
+        let (nodes, services, deployments, all) =
+            (self.nodes(), self.system::<Service>(), self.system::<Deployment>(), ListParams::default());
+        let observed = tokio::try_join!(
+            nodes.list(&all),
+            volumes.list(&all),
+            accounts.get_opt("default"),
+            services.get_opt("kube-dns"),
+            deployments.get_opt("coredns")
+        );
         let (nodes, volumes, account, service, coredns) = observed.doing("read the cluster's objects")?;
         let wants_dns = coredns.and_then(|deployment| deployment.spec?.replicas) > Some(0);
         Ok(Workload {
             nodes: nodes.into_iter().map(|node| (node.name_any(), node)).collect(),
             volumes: volumes.into_iter().filter_map(bound_volume).collect(),
             accepts_pods: account.is_some(),
-            dns_address: service.filter(|_| wants_dns).and_then(|service| service.spec?.cluster_ip?.parse::<IpAddr>().ok()),
+            dns_address: service
+                .filter(|_| wants_dns)
+                .and_then(|service| service.spec?.cluster_ip?.parse::<IpAddr>().ok()),
             dns_answers: false,
         })
     }
@@ -119,13 +150,31 @@ impl Kube {
 
 fn bound_volume(volume: PersistentVolume) -> Option<BoundVolume> {
     let spec = volume.spec.filter(|_| volume.status.and_then(|status| status.phase).as_deref() == Some("Bound"))?;
-    let claim = spec.claim_ref.map(|claim| format!("{}/{}", claim.namespace.unwrap_or_default(), claim.name.unwrap_or_default()))?;
-    let terms = spec.node_affinity.and_then(|affinity| affinity.required).into_iter().flat_map(|selector| selector.node_selector_terms);
+    let claim = spec
+        .claim_ref
+        .map(|claim| format!("{}/{}", claim.namespace.unwrap_or_default(), claim.name.unwrap_or_default()))?;
+    let terms = spec
+        .node_affinity
+        .and_then(|affinity| affinity.required)
+        .into_iter()
+        .flat_map(|selector| selector.node_selector_terms);
     let mut requirements = terms.flat_map(|term| term.match_expressions.into_iter().chain(term.match_fields).flatten());
-    let pinned = requirements.find(|requirement| requirement.operator == "In" && requirement.values.as_ref().is_some_and(|values| values.len() == 1) && (requirement.key.ends_with("name") || requirement.key.ends_with("/node")));
+    let pinned = requirements.find(|requirement| {
+        requirement.operator == "In"
+            && requirement.values.as_ref().is_some_and(|values| values.len() == 1)
+            && (requirement.key.ends_with("name") || requirement.key.ends_with("/node"))
+    });
     let node = pinned.and_then(|requirement| requirement.values?.pop());
     let path = spec.host_path.map(|source| source.path).or(spec.local.map(|source| source.path));
     // A CSI driver whose volume is tied to one node keeps it there, most often under `/var`.
     let path = path.or_else(|| node.as_ref().map(|_| crate::model::setup::DATA_PATH.to_owned()))?;
     Some(BoundVolume { claim, node, path })
+}
+
+/// Turns "no such object" into an absence.
+pub fn existing<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        other => other.map(Some),
+    }
 }

@@ -10,7 +10,9 @@ pub fn cni_objects(manifest: &str, pod_subnet: &str, endpoint: &str) -> Result<V
     let text = manifest.replace("{{ .PodSubnet }}", &Value::from(pod_subnet).to_string());
     let mut objects = yaml::values(&text)?;
     if manifest.contains("would you kindly patch this file") {
-        let variables = objects.iter_mut().filter_map(|object| object.pointer_mut("/spec/template/spec/containers/0/env")?.as_array_mut());
+        let variables = objects
+            .iter_mut()
+            .filter_map(|object| object.pointer_mut("/spec/template/spec/containers/0/env")?.as_array_mut());
         variables.for_each(|variables| variables.push(json!({"name": "CONTROL_PLANE_ENDPOINT", "value": endpoint})));
     }
     Ok(objects)
@@ -30,4 +32,8 @@ pub fn cni_file(pod_ranges: &[IpNet]) -> String {
         {"type": "portmap", "capabilities": {"portMappings": true}},
     ]);
     json!({"cniVersion": "0.3.1", "name": "kindnet", "plugins": plugins}).to_string()
+}
+
+pub fn pod_ranges(node: &k8s_openapi::api::core::v1::Node) -> Vec<IpNet> {
+    node.spec.iter().flat_map(|spec| &spec.pod_cidrs).flatten().filter_map(|range| range.parse().ok()).collect()
 }

@@ -38,7 +38,8 @@ impl Network {
     /// Nodes take the upper half from its start, which leaves the very top to MetalLB recipes.
     pub fn free_addresses<'a>(&'a self, taken: &'a HashSet<Ipv4Addr>) -> impl Iterator<Item = Addresses> + 'a {
         let first = u32::from(Self::dynamic_range(self.v4).broadcast()).saturating_add(2);
-        let free = (first..u32::from(self.v4.broadcast())).map(Ipv4Addr::from).filter(|address| !taken.contains(address));
+        let free =
+            (first..u32::from(self.v4.broadcast())).map(Ipv4Addr::from).filter(|address| !taken.contains(address));
         free.map(|v4| {
             let host = u128::from(u32::from(v4) & u32::from(self.v4.hostmask()));
             Addresses { v4, v6: self.v6.map(|subnet| Ipv6Addr::from(u128::from(subnet.network()) + host)) }

@@ -17,20 +17,26 @@ fn merge_patch(index: usize, text: &str) -> Result<Value, Problem> {
     // The parser's own report quotes the line, which may hold a password.
     toml_edit::de::from_str(text).map_err(|error: toml_edit::de::Error| {
         let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-        Field::at(MERGE_FIELD).index(index).error(format!("the patch is not TOML: {}", error.message()), format!("correct line {line} of the patch"))
+        Field::at(MERGE_FIELD)
+            .index(index)
+            .error(format!("the patch is not TOML: {}", error.message()), format!("correct line {line} of the patch"))
     })
 }
 
 fn json_patch(index: usize, text: &str) -> Result<json_patch::Patch, Problem> {
     serde_json::from_str(text).map_err(|error| {
-        Field::at(JSON_FIELD).index(index).error(format!("not a JSON patch: {error}"), "write a JSON list of `op`, `path` and `value`")
+        Field::at(JSON_FIELD)
+            .index(index)
+            .error(format!("not a JSON patch: {error}"), "write a JSON list of `op`, `path` and `value`")
     })
 }
 
 /// Finds the patches that cannot be read, which takes no image.
 pub fn check(spec: &ClusterSpec) -> Vec<Problem> {
-    let merges = spec.containerd_config_patches.iter().enumerate().filter_map(|(index, text)| merge_patch(index, text).err());
-    let json = spec.containerd_json_patches.iter().enumerate().filter_map(|(index, text)| json_patch(index, text).err());
+    let merges =
+        spec.containerd_config_patches.iter().enumerate().filter_map(|(index, text)| merge_patch(index, text).err());
+    let json =
+        spec.containerd_json_patches.iter().enumerate().filter_map(|(index, text)| json_patch(index, text).err());
     merges.chain(json).collect()
 }
 
@@ -41,28 +47,43 @@ pub struct Config {
     pub default_root: bool,
 }
 
-pub fn configure(base: &str, spec: &ClusterSpec, driver: CgroupDriver, dialect: Dialect, problems: &mut Vec<Problem>) -> Config {
+pub fn configure(
+    base: &str,
+    spec: &ClusterSpec,
+    driver: CgroupDriver,
+    dialect: Dialect,
+    problems: &mut Vec<Problem>,
+) -> Config {
     let mut config: Value = match toml_edit::de::from_str(base) {
         Ok(config) => config,
         Err(error) => {
-            problems.push(Field::at("image").error(format!("the image's containerd configuration is not TOML: {}", error.message()), "use a kind node image"));
+            problems.push(Field::at("image").error(
+                format!("the image's containerd configuration is not TOML: {}", error.message()),
+                "use a kind node image",
+            ));
             return Config::default();
         }
     };
     let systemd = Value::from(driver == CgroupDriver::Systemd);
-    let runtimes = config.pointer_mut(RUNTIMES).and_then(Value::as_object_mut).into_iter().flat_map(|all| all.values_mut());
+    let runtimes =
+        config.pointer_mut(RUNTIMES).and_then(Value::as_object_mut).into_iter().flat_map(|all| all.values_mut());
     for runtime in runtimes.filter(|runtime| runtime["runtime_type"] == "io.containerd.runc.v2") {
         json_patch::merge(runtime, &serde_json::json!({"options": {"SystemdCgroup": systemd}}));
     }
 
-    let uses_systemd = |config: &Value| config.pointer(&format!("{RUNTIMES}/runc/options/SystemdCgroup")) == Some(&true.into());
+    let uses_systemd =
+        |config: &Value| config.pointer(&format!("{RUNTIMES}/runc/options/SystemdCgroup")) == Some(&true.into());
     let mut last_to_change_driver = None;
     for (index, text) in spec.containerd_config_patches.iter().enumerate() {
         let (field, before) = (Field::at(MERGE_FIELD).index(index), uses_systemd(&config));
         let Ok(patch) = merge_patch(index, text) else { continue };
         if patch.get("version").is_some_and(|version| *version != config["version"]) {
-            let message = format!("the patch is for version {} of containerd's file, and the image has version {}", patch["version"], config["version"]);
-            problems.push(field.error(message, "write it for the image's version").with_severity(dialect.for_no_effect()));
+            let message = format!(
+                "the patch is for version {} of containerd's file, and the image has version {}",
+                patch["version"], config["version"]
+            );
+            problems
+                .push(field.error(message, "write it for the image's version").with_severity(dialect.for_no_effect()));
             continue;
         }
         json_patch::merge(&mut config, &patch);
@@ -71,7 +92,10 @@ pub fn configure(base: &str, spec: &ClusterSpec, driver: CgroupDriver, dialect: 
     for (index, text) in spec.containerd_json_patches.iter().enumerate() {
         let (field, before) = (Field::at(JSON_FIELD).index(index), uses_systemd(&config));
         if let Ok(Err(error)) = json_patch(index, text).map(|patch| json_patch::patch(&mut config, &patch)) {
-            problems.push(field.error(format!("the patch does not apply: {error}"), "compare with `/etc/containerd/config.toml` in the image"));
+            problems.push(field.error(
+                format!("the patch does not apply: {error}"),
+                "compare with `/etc/containerd/config.toml` in the image",
+            ));
         }
         last_to_change_driver = (before != uses_systemd(&config)).then_some(field).or(last_to_change_driver);
     }
@@ -80,7 +104,10 @@ pub fn configure(base: &str, spec: &ClusterSpec, driver: CgroupDriver, dialect: 
         problems.push(field.error(message, "remove `SystemdCgroup` and set `cgroupDriver`, which changes both"));
     }
     let text = to_toml(&config).unwrap_or_else(|error| {
-        problems.push(Field::at(JSON_FIELD).error(format!("the result is not TOML: {error}"), "remove keys in place of setting them to null"));
+        problems.push(
+            Field::at(JSON_FIELD)
+                .error(format!("the result is not TOML: {error}"), "remove keys in place of setting them to null"),
+        );
         String::new()
     });
     Config { text, default_root: config.get("root").is_none() }
@@ -93,7 +120,9 @@ fn to_toml(value: &Value) -> Result<String, toml_edit::ser::Error> {
 
 pub fn mentions_secret(text: &str) -> bool {
     let text = text.to_lowercase();
-    ["password", "identitytoken", "authorization", "secret", "auth =", "auth=", "\"auth\"", "/auth"].iter().any(|word| text.contains(word))
+    ["password", "identitytoken", "authorization", "secret", "auth =", "auth=", "\"auth\"", "/auth"]
+        .iter()
+        .any(|word| text.contains(word))
 }
 
 /// The spec without the registry credentials that its containerd patches may hold.
@@ -122,6 +151,8 @@ pub fn without_secrets(spec: &ClusterSpec) -> ClusterSpec {
 
 /// Finds a patch that came from `get cluster`, and would overwrite a real password.
 pub fn find_redacted(spec: &ClusterSpec) -> Option<Field> {
-    let find = |name, patches: &[String]| patches.iter().position(|patch| patch.contains(REDACTED)).map(|index| Field::at(name).index(index));
+    let find = |name, patches: &[String]| {
+        patches.iter().position(|patch| patch.contains(REDACTED)).map(|index| Field::at(name).index(index))
+    };
     find(MERGE_FIELD, &spec.containerd_config_patches).or_else(|| find(JSON_FIELD, &spec.containerd_json_patches))
 }

@@ -29,18 +29,28 @@ pub fn version_field(spec: &ClusterSpec, node: &NodeName) -> Field {
     }
 }
 
-pub fn settings(spec: &ClusterSpec, node: &NodeName, version: &Version, host: &Host, problems: &mut Vec<Problem>) -> Settings {
+pub fn settings(
+    spec: &ClusterSpec,
+    node: &NodeName,
+    version: &Version,
+    host: &Host,
+    problems: &mut Vec<Problem>,
+) -> Settings {
     let minor = version.minor();
     let mut refuse = |message: String, fix: &str| problems.push(version_field(spec, node).error(message, fix));
     if minor < OLDEST_MINOR {
         refuse(format!("Kubernetes {version} is too old for rkind"), "use 1.20 or later");
     } else if host.rootless && minor < 22 {
-        refuse(format!("Kubernetes {version} cannot run on a rootless engine"), "use 1.22 or later, or a rootful engine");
+        refuse(
+            format!("Kubernetes {version} cannot run on a rootless engine"),
+            "use 1.22 or later, or a rootful engine",
+        );
     } else if spec.networking.kube_proxy_mode == KubeProxyMode::Nftables && minor < 29 {
         refuse(format!("kube-proxy {version} has no `nftables` mode"), "use 1.29 or later, or another `kubeProxyMode`");
     }
 
-    let mut settings = Settings { rootless: host.rootless, feature_gates: spec.feature_gates.clone(), ..Settings::default() };
+    let mut settings =
+        Settings { rootless: host.rootless, feature_gates: spec.feature_gates.clone(), ..Settings::default() };
     settings.explain("kubeadm API", version.kubeadm_api(), format!("Kubernetes is {version}"));
     let (driver, because) = match spec.cgroup_driver {
         Some(driver) => (driver, "the spec sets it"),
@@ -61,13 +71,21 @@ pub fn settings(spec: &ClusterSpec, node: &NodeName, version: &Version, host: &H
         KubeProxyMode::None => settings.explain("kube-proxy", "left out", "`kubeProxyMode` is `none`"),
         KubeProxyMode::Nftables if !host.rootless => {
             settings.liberal_conntrack = true;
-            settings.explain("kube-proxy conntrack.tcpBeLiberal", true, "the nftables mode would reset connections over out-of-window packets");
+            settings.explain(
+                "kube-proxy conntrack.tcpBeLiberal",
+                true,
+                "the nftables mode would reset connections over out-of-window packets",
+            );
         }
         _ => {}
     }
     if host.cgroup_v1 && minor >= 35 {
         settings.allow_cgroup_v1 = true;
-        settings.explain("kubelet failCgroupV1", false, "the host has cgroup v1, whose support Kubernetes is ending; move to v2");
+        settings.explain(
+            "kubelet failCgroupV1",
+            false,
+            "the host has cgroup v1, whose support Kubernetes is ending; move to v2",
+        );
     }
     settings
 }
@@ -84,8 +102,11 @@ impl Settings {
         }
         for (gate, value) in required {
             if self.feature_gates.insert(gate.to_owned(), value) == Some(!value) {
-                let message = format!("`{gate}={}` contradicts `{gate}={value}`, which a rootless engine requires", !value);
-                problems.push(Field::at("featureGates").key(gate).error(message, "remove the gate, or use a rootful engine"));
+                let message =
+                    format!("`{gate}={}` contradicts `{gate}={value}`, which a rootless engine requires", !value);
+                problems.push(
+                    Field::at("featureGates").key(gate).error(message, "remove the gate, or use a rootful engine"),
+                );
             }
             self.explain(&format!("gate {gate}"), value, BECAUSE);
         }
@@ -93,7 +114,11 @@ impl Settings {
     }
 
     fn explain(&mut self, setting: &str, value: impl ToString, because: impl ToString) {
-        self.reasons.push(Reason { setting: setting.to_owned(), value: value.to_string(), because: because.to_string() });
+        self.reasons.push(Reason {
+            setting: setting.to_owned(),
+            value: value.to_string(),
+            because: because.to_string(),
+        });
     }
 
     pub fn status(&self, version: &Version) -> Derived {

@@ -40,6 +40,20 @@ pub struct DesiredNode {
     pub registration: Registration,
 }
 
+impl DesiredNode {
+    /// A recorded spec lacks its passwords, so the configuration that a node has stands in for it.
+    fn keep_containerd(&mut self, inventory: &Inventory) -> Result<(), Problem> {
+        let mut alike = inventory.nodes.values().filter(|node| node.birth.image.id == self.image.id);
+        let missing = || {
+            Field::at("containerdConfigPatches")
+                .error("no node has the passwords that the record leaves out", "apply the manifest")
+        };
+        self.setup.container.containerd =
+            alike.find_map(|node| node.applied()).ok_or_else(missing)?.setup.container.containerd.clone();
+        Ok(())
+    }
+}
+
 fn nodes_in_order(request: &Request) -> Vec<NodeName> {
     let mut nodes = names::nodes(&request.name, &request.spec);
     nodes.sort_by_key(|node| node.role);
@@ -59,13 +73,20 @@ pub fn image_references(request: &Request, inventory: &Inventory) -> Vec<String>
 impl Desired {
     /// `request` must have passed validation. An image that the engine lacks is taken at its tag's
     /// word, or else as `assumed`, which serves for a preview.
-    pub fn new(request: &Request, host: &Host, images: &Images, inventory: &Inventory, assumed: Option<&Version>) -> (Self, Vec<Problem>) {
+    pub fn new(
+        request: &Request,
+        host: &Host,
+        images: &Images,
+        inventory: &Inventory,
+        assumed: Option<&Version>,
+    ) -> (Self, Vec<Problem>) {
         let mut builder = Builder::new(request, host);
         let mut nodes: Vec<DesiredNode> = Vec::new();
         let mut derived = Derived::default();
         for (name, reference) in nodes_in_order(request).iter().zip(image_references(request, inventory)) {
             let facts = images.get(&reference);
-            let version = facts.map(|facts| &facts.version).or(assumed).cloned().or_else(|| images::version_in_tag(&reference));
+            let version =
+                facts.map(|facts| &facts.version).or(assumed).cloned().or_else(|| images::version_in_tag(&reference));
             let id = facts.map(|facts| facts.id.clone()).unwrap_or_default();
             let image = NodeImage { id, version: version.unwrap_or_else(images::default_version), reference };
             let (node, settings) = builder.node(name, image, facts, nodes.is_empty());
@@ -74,6 +95,11 @@ impl Desired {
                 Some(first) => builder.check_skew(name, &node.image.version, &first.image.version),
             }
             nodes.push(node);
+        }
+        let mut problems = builder.finish();
+        if containerd::find_redacted(&request.spec).is_some() {
+            problems.retain(|problem| !problem.field.to_string().starts_with("containerd"));
+            problems.extend(nodes.iter_mut().find_map(|node| node.keep_containerd(inventory).err()));
         }
         let networking = &request.spec.networking;
         let documents = &nodes[0].setup.kubeadm;
@@ -85,12 +111,20 @@ impl Desired {
             node_subnet: networking.node_subnet.clone(),
             dns_domain: patched("/networking/dnsDomain", "cluster.local"),
             default_cni: !networking.disable_default_cni,
-            kube_proxy_mode: if phases::skips(documents, "addon/kube-proxy") { KubeProxyMode::None } else { networking.kube_proxy_mode },
-            etcd_directory: if phases::has_external_etcd(documents) { String::new() } else { phases::etcd_directory(documents).to_owned() },
+            kube_proxy_mode: if phases::skips(documents, "addon/kube-proxy") {
+                KubeProxyMode::None
+            } else {
+                networking.kube_proxy_mode
+            },
+            etcd_directory: if phases::has_external_etcd(documents) {
+                String::new()
+            } else {
+                phases::etcd_directory(documents).to_owned()
+            },
         };
         let port = u16::try_from(networking.api_server_port).ok().filter(|port| *port > 0);
         let endpoint = Endpoint { address: networking.api_address().to_owned(), port };
-        (Self { request: request.clone(), nodes, foundation, endpoint, derived }, builder.finish())
+        (Self { request: request.clone(), nodes, foundation, endpoint, derived }, problems)
     }
 
     pub fn name(&self) -> &str {
@@ -109,6 +143,11 @@ impl Desired {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
+    pub fn allocates_pod_ranges(&self) -> bool {
+        argument(&self.first().setup.kubeadm.of(CLUSTER)["controllerManager"]["extraArgs"], "allocate-node-cidrs")
+            != Some("false")
+    }
+
     /// The part that the user must supply before nodes can be Ready or DNS can answer.
     pub fn awaited_from_user(&self) -> Option<UserPart> {
         let has_cloud_provider = |node: &DesiredNode| {
@@ -120,7 +159,7 @@ impl Desired {
         } else if self.nodes.iter().any(has_cloud_provider) {
             Some(UserPart::CloudProvider)
         } else {
-            (self.foundation.kube_proxy_mode == KubeProxyMode::None).then_some(UserPart::ServiceProxy)
+            (!self.foundation.has_kube_proxy()).then_some(UserPart::ServiceProxy)
         }
     }
 }
@@ -151,14 +190,30 @@ struct Usage {
 impl<'a> Builder<'a> {
     fn new(request: &'a Request, host: &'a Host) -> Self {
         let (spec, mut problems) = (&request.spec, Vec::new());
-        let of_entries = spec.entries().iter().enumerate().map(|(index, entry)| (Field::node(index), &entry.kubeadm_config_patches, &entry.kubeadm_json_patches));
-        let patches = [(Field::default(), &spec.kubeadm_config_patches, &spec.kubeadm_json_patches)].into_iter().chain(of_entries);
+        let of_entries = spec
+            .entries()
+            .iter()
+            .enumerate()
+            .map(|(index, entry)| (Field::node(index), &entry.kubeadm_config_patches, &entry.kubeadm_json_patches));
+        let patches = [(Field::default(), &spec.kubeadm_config_patches, &spec.kubeadm_json_patches)]
+            .into_iter()
+            .chain(of_entries);
         let unused = |patch| Usage { patch, reached_a_node: false, matched: false };
-        let patches = patches.map(|(parent, merges, json)| patch::parse(&parent, merges, json, &mut problems).into_iter().map(unused).collect()).collect();
+        let patches = patches
+            .map(|(parent, merges, json)| {
+                patch::parse(&parent, merges, json, &mut problems).into_iter().map(unused).collect()
+            })
+            .collect();
         Self { request, host, problems, patches, first_entry: 0, offered: Vec::new() }
     }
 
-    fn node(&mut self, name: &NodeName, image: NodeImage, facts: Option<&ImageFacts>, first: bool) -> (DesiredNode, derive::Settings) {
+    fn node(
+        &mut self,
+        name: &NodeName,
+        image: NodeImage,
+        facts: Option<&ImageFacts>,
+        first: bool,
+    ) -> (DesiredNode, derive::Settings) {
         let spec = &self.request.spec;
         let entry = &spec.entries()[name.entry];
         if first {
@@ -168,7 +223,9 @@ impl<'a> Builder<'a> {
         let mut kubeadm = render::documents(self.request, name, &image.version, &settings, self.host);
         self.patch(&mut kubeadm, name, first);
         let driver = self.cgroup_driver(&kubeadm, &settings);
-        let containerd = facts.map(|facts| containerd::configure(&facts.containerd_config, spec, driver, self.request.dialect, &mut self.problems));
+        let containerd = facts.map(|facts| {
+            containerd::configure(&facts.containerd_config, spec, driver, self.request.dialect, &mut self.problems)
+        });
 
         let container = Shape {
             role: name.role,
@@ -181,9 +238,15 @@ impl<'a> Builder<'a> {
             endpoint: None,
         };
         self.check_limits(&container, name.entry);
-        let registration = Registration::new(entry, phases::own_document(&kubeadm, first), &image.version, spec.count(Role::Worker) > 0);
+        let registration = Registration::new(
+            entry,
+            phases::own_document(&kubeadm, first),
+            &image.version,
+            spec.count(Role::Worker) > 0,
+        );
         let setup = NodeSetup { container, kubeadm, first };
-        let node = DesiredNode { name: name.name.clone(), entry: name.entry, role: name.role, image, setup, registration };
+        let node =
+            DesiredNode { name: name.name.clone(), entry: name.entry, role: name.role, image, setup, registration };
         (node, derive::Settings { cgroup_driver: driver, ..settings })
     }
 
@@ -209,7 +272,11 @@ impl<'a> Builder<'a> {
             }
         }
         for document in &documents.0 {
-            let header = format!("{} {}", document["apiVersion"].as_str().unwrap_or_default(), document["kind"].as_str().unwrap_or_default());
+            let header = format!(
+                "{} {}",
+                document["apiVersion"].as_str().unwrap_or_default(),
+                document["kind"].as_str().unwrap_or_default()
+            );
             if !self.offered.contains(&header) {
                 self.offered.push(header);
             }
@@ -218,29 +285,46 @@ impl<'a> Builder<'a> {
 
     /// A kind config has no `cgroupDriver`, so there the kubelet's patch decides and containerd follows.
     fn cgroup_driver(&mut self, documents: &Documents, settings: &derive::Settings) -> CgroupDriver {
-        let flags = [INIT, JOIN].map(|kind| argument(&documents.of(kind)["nodeRegistration"]["kubeletExtraArgs"], "cgroup-driver"));
+        let flags = [INIT, JOIN]
+            .map(|kind| argument(&documents.of(kind)["nodeRegistration"]["kubeletExtraArgs"], "cgroup-driver"));
         let patched = match flags.into_iter().flatten().next().or(documents.text(KUBELET, "/cgroupDriver")) {
             Some("systemd") => CgroupDriver::Systemd,
             _ => CgroupDriver::Cgroupfs,
         };
-        let patches_containerd = self.request.spec.containerd_config_patches.iter().any(|patch| patch.contains("SystemdCgroup"));
+        let patches_containerd =
+            self.request.spec.containerd_config_patches.iter().any(|patch| patch.contains("SystemdCgroup"));
         if patched == settings.cgroup_driver || self.request.dialect == Dialect::KindConfig && patches_containerd {
             return patched;
         }
-        let culprit = self.patches.iter().flatten().rfind(|usage| usage.patch.mentions("cgroupDriver") || usage.patch.mentions("cgroup-driver"));
+        let culprit = self
+            .patches
+            .iter()
+            .flatten()
+            .rfind(|usage| usage.patch.mentions("cgroupDriver") || usage.patch.mentions("cgroup-driver"));
         let field = culprit.map_or(Field::at("kubeadmConfigPatches"), |usage| usage.patch.field.clone());
-        let message = format!("the patch would part the kubelet from containerd, whose cgroup driver is `{}`", settings.cgroup_driver);
-        self.problems.push(field.error(message, format!("remove it and set `cgroupDriver: {patched}`, which changes both")));
+        let message = format!(
+            "the patch would part the kubelet from containerd, whose cgroup driver is `{}`",
+            settings.cgroup_driver
+        );
+        self.problems
+            .push(field.error(message, format!("remove it and set `cgroupDriver: {patched}`, which changes both")));
         settings.cgroup_driver
     }
 
     fn check_limits(&mut self, shape: &Shape, entry: usize) {
         let field = Field::node(entry).key("resources");
         if self.host.cpus > 0 && shape.cpu_millis > Some(self.host.cpus * 1000) {
-            self.problems.push(field.key("cpu").error(format!("the engine has only {} CPUs", self.host.cpus), "lower the limit"));
+            self.problems.push(
+                field.key("cpu").error(format!("the engine has only {} CPUs", self.host.cpus), "lower the limit"),
+            );
         }
         if self.host.memory > 0 && shape.memory_bytes > Some(self.host.memory) {
-            self.problems.push(field.key("memory").error(format!("the engine has only {}", quantity::show_bytes(self.host.memory)), "lower the limit"));
+            self.problems.push(
+                field.key("memory").error(
+                    format!("the engine has only {}", quantity::show_bytes(self.host.memory)),
+                    "lower the limit",
+                ),
+            );
         }
     }
 
@@ -261,21 +345,36 @@ impl<'a> Builder<'a> {
     fn finish(mut self) -> Vec<Problem> {
         let severity = self.request.dialect.for_no_effect();
         let entries = self.request.spec.entries();
-        for (scope, usages) in self.patches.iter().enumerate().filter(|(scope, _)| *scope == 0 || entries[scope - 1].count() > 0) {
+        for (scope, usages) in
+            self.patches.iter().enumerate().filter(|(scope, _)| *scope == 0 || entries[scope - 1].count() > 0)
+        {
             for Usage { patch, reached_a_node, matched } in usages {
                 // A kind config often has one patch per API version, on purpose.
-                let sibling_matched = || self.patches.iter().flatten().any(|other| other.matched && other.patch.kind == patch.kind);
-                let problem = if !matched && !(severity == Severity::Warning && !patch.api_version.is_empty() && sibling_matched()) {
+                let sibling_matched =
+                    || self.patches.iter().flatten().any(|other| other.matched && other.patch.kind == patch.kind);
+                let problem = if !matched
+                    && !(severity == Severity::Warning && !patch.api_version.is_empty() && sibling_matched())
+                {
                     let target = format!("{} {}", patch.api_version, patch.kind);
-                    let message = if patch.kind.is_empty() { "the patch has no `kind`".into() } else { format!("the patch for `{}` matches no document", target.trim()) };
-                    patch.field.error(message, format!("aim it at {}; without `apiVersion` it fits every version", one_of(&self.offered)))
+                    let message = if patch.kind.is_empty() {
+                        "the patch has no `kind`".into()
+                    } else {
+                        format!("the patch for `{}` matches no document", target.trim())
+                    };
+                    patch.field.error(
+                        message,
+                        format!("aim it at {}; without `apiVersion` it fits every version", one_of(&self.offered)),
+                    )
                 } else if *matched && !reached_a_node {
                     let fix = match patch.kind.as_str() {
                         INIT => "only the first control plane reads it; patch `JoinConfiguration` here",
                         JOIN => "the first control plane does not join; patch `InitConfiguration` here",
                         _ => "move it to the cluster's `kubeadmConfigPatches`",
                     };
-                    patch.field.error(format!("`{}` has no effect on {}", patch.kind, Field::node(scope.saturating_sub(1))), fix)
+                    patch.field.error(
+                        format!("`{}` has no effect on {}", patch.kind, Field::node(scope.saturating_sub(1))),
+                        fix,
+                    )
                 } else {
                     continue;
                 };

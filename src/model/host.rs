@@ -8,11 +8,7 @@ pub enum Flavor {
     Podman,
 }
 
-impl std::fmt::Display for Flavor {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        serde::Serialize::serialize(self, f)
-    }
-}
+crate::model::api::display_as_written!(Flavor);
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +36,7 @@ pub struct Host {
 impl Host {
     /// Whether a container can ask for an address on a network whose subnet the engine chose.
     pub fn fixes_addresses_anywhere(&self) -> bool {
-        self.flavor == Flavor::Podman || semver::Version::parse(&self.version).is_ok_and(|version| version >= semver::Version::new(29, 0, 4))
+        self.flavor == Flavor::Podman
+            || semver::Version::parse(&self.version).is_ok_and(|version| version >= semver::Version::new(29, 0, 4))
     }
 }

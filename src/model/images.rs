@@ -87,7 +87,10 @@ pub fn default_version() -> Version {
 
 /// The registry that an image comes from, if it names one.
 pub fn registry(reference: &str) -> Option<&str> {
-    reference.split_once('/').map(|(first, _)| first).filter(|first| first.contains(['.', ':']) || *first == "localhost")
+    reference
+        .split_once('/')
+        .map(|(first, _)| first)
+        .filter(|first| first.contains(['.', ':']) || *first == "localhost")
 }
 
 pub fn is_reference(text: &str) -> bool {

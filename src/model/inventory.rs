@@ -11,6 +11,7 @@ use super::api::Role;
 use super::images::NodeImage;
 use super::kubeadm::phases::EtcdPeers;
 use super::manifest::Request;
+use super::plan::Blocked;
 use super::setup::{Foundation, NodeSetup};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,6 +40,10 @@ pub struct Identity {
     pub network: Network,
     pub balancer: Addresses,
     pub api_port: u16,
+    /// The resource that it was made for, as `namespace/name`. Without one it is the CLI's.
+    pub owner: Option<String>,
+    /// The run that made it.
+    pub founded_by: String,
 }
 
 /// What was last applied to the cluster as a whole.
@@ -88,7 +93,10 @@ pub struct Container {
     pub api: Option<SocketAddr>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+super::api::display_as_written!(State);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum State {
     /// It has never run.
     #[default]
@@ -168,18 +176,63 @@ impl Inventory {
         self.identity.is_none() && self.scratch.is_none() && !self.foreign && self.balancer.is_none()
     }
 
+    /// Why the cluster is not `owner`'s to change.
+    pub fn refusal_of(&self, cluster: &str, owner: Option<&str>) -> Option<Blocked> {
+        if self.foreign {
+            return Some(Blocked::Foreign(cluster.to_owned()));
+        }
+        let actual = &self.identity.as_ref()?.owner;
+        (actual.as_deref() != owner).then(|| Blocked::Owned { cluster: cluster.to_owned(), owner: actual.clone() })
+    }
+
+    /// A patch can put etcd's data in memory.
+    pub fn lost_by_stopping(&self) -> Option<Blocked> {
+        let mut up = self.control_planes().filter(|(_, node)| node.is(State::Running) || node.is(State::Paused));
+        up.find_map(|(name, node)| {
+            let path = node.applied()?.setup.volatile_etcd()?.to_owned();
+            Some(Blocked::OutsideVolumes { action: "stopping", node: name.clone(), what: "etcd's data".into(), path })
+        })
+    }
+
+    /// The node runs and has a Node object.
+    pub fn is_up(&self, name: &str) -> bool {
+        let has_object = self.workload.as_ref().is_some_and(|workload| workload.nodes.contains_key(name));
+        has_object && self.nodes.get(name).is_some_and(|node| node.is(State::Running) && node.is_provisioned())
+    }
+
+    /// The Ready condition of a running node, if it dates from this boot.
+    pub fn ready_condition(&self, name: &str) -> Option<&core::NodeCondition> {
+        let container =
+            self.nodes.get(name)?.container.as_ref().filter(|container| container.state == State::Running)?;
+        ready_condition(self.workload.as_ref()?.nodes.get(name)?, container.started)
+    }
+
+    /// Its kubelet is in touch with the API.
+    pub fn reports(&self, name: &str) -> bool {
+        self.ready_condition(name).is_some_and(|ready| ready.status != "Unknown")
+    }
+
+    pub fn is_ready(&self, name: &str) -> bool {
+        self.ready_condition(name).is_some_and(|ready| ready.status == "True")
+    }
+
     /// The control planes that have their data.
     pub fn control_planes(&self) -> impl Iterator<Item = (&String, &Node)> {
         self.nodes.iter().filter(|(_, node)| node.birth.role == Role::ControlPlane && node.has_data)
     }
 
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
-        self.nodes.values().filter_map(|node| node.container.as_ref()).chain(self.balancer.iter().map(|balancer| &balancer.container))
+        self.nodes
+            .values()
+            .filter_map(|node| node.container.as_ref())
+            .chain(self.balancer.iter().map(|balancer| &balancer.container))
     }
 
     /// The container that publishes the API, and its fixed addresses.
     pub fn endpoint_holder(&self) -> Option<(&Container, Addresses)> {
-        let of_node = self.nodes.values().find_map(|node| Some((node.container.as_ref().filter(|container| container.holds_endpoint)?, node.birth.addresses)));
+        let of_node = self.nodes.values().find_map(|node| {
+            Some((node.container.as_ref().filter(|container| container.holds_endpoint)?, node.birth.addresses))
+        });
         of_node.or_else(|| Some((&self.balancer.as_ref()?.container, self.identity.as_ref()?.balancer)))
     }
 

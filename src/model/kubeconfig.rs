@@ -87,9 +87,12 @@ pub fn merge(text: &str, credentials: &Credentials, switch: bool) -> Result<Stri
 pub fn remove(text: &str, name: &str) -> Result<String, String> {
     let mut editor = Editor::new(text)?;
     let context = find(&editor.config, "contexts", name).cloned().unwrap_or_default();
-    let previous = find(&context["context"], "extensions", EXTENSION).and_then(|extension| extension["extension"]["context"].as_str());
+    let previous = find(&context["context"], "extensions", EXTENSION)
+        .and_then(|extension| extension["extension"]["context"].as_str());
     if editor.config[CURRENT] == name {
-        editor.set_current(previous.filter(|previous| previous.is_empty() || find(&editor.config, "contexts", previous).is_some()));
+        editor.set_current(
+            previous.filter(|previous| previous.is_empty() || find(&editor.config, "contexts", previous).is_some()),
+        );
     }
     for (list, _) in LISTS {
         editor.remove(list, name);
@@ -107,13 +110,20 @@ struct Editor {
 
 impl Editor {
     fn new(text: &str) -> Result<Self, String> {
-        Ok(Self { config: read(text)?, text: text.to_owned(), newline: if text.contains("\r\n") { "\r\n" } else { "\n" } })
+        Ok(Self {
+            config: read(text)?,
+            text: text.to_owned(),
+            newline: if text.contains("\r\n") { "\r\n" } else { "\n" },
+        })
     }
 
     /// Text in flow style or JSON has no lines to edit, and is written anew as kubectl would.
     fn finish(self) -> String {
         let without_nulls = |mut config: Value| {
-            config.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null() && *value != json!([])));
+            config
+                .as_object_mut()
+                .into_iter()
+                .for_each(|fields| fields.retain(|_, value| !value.is_null() && *value != json!([])));
             config
         };
         let agrees = read(&self.text).is_ok_and(|edited| without_nulls(edited) == without_nulls(self.config.clone()));
@@ -160,7 +170,10 @@ impl Editor {
         match self.entry(list).map(|entry| (entry.value.items().last().map(|last| self.item_block(last)), entry)) {
             Some((Some(last), _)) => {
                 let indent = " ".repeat(self.text[last.clone()].find(|c| c != ' ').unwrap_or(0));
-                self.splice(last.end..last.end, &lines.lines().map(|line| format!("{indent}{line}\n")).collect::<String>());
+                self.splice(
+                    last.end..last.end,
+                    &lines.lines().map(|line| format!("{indent}{line}\n")).collect::<String>(),
+                );
             }
             Some((None, entry)) => self.splice(self.block(entry.key_span.start), &format!("{list}:\n{lines}")),
             None => self.splice(end..end, &format!("{list}:\n{lines}")),
@@ -175,12 +188,19 @@ impl Editor {
         let Some(items) = self.config.get_mut(list).and_then(Value::as_array_mut) else { return };
         items.retain(|item| item["name"] != name);
         let Some(entry) = self.entry(list) else { return };
-        let Some(item) = entry.value.items().iter().find(|item| item.get("name").and_then(Node::text) == Some(name)) else { return };
+        let Some(item) = entry.value.items().iter().find(|item| item.get("name").and_then(Node::text) == Some(name))
+        else {
+            return;
+        };
         self.splice(self.item_block(item), "");
         if entry.value.items().len() == 1 {
             // kubectl writes `preferences`, or every list, and an empty list as null.
-            let keeps_empty_lists = self.text.contains("preferences:") || self.text.starts_with(&format!("apiVersion: v1{}clusters:", self.newline));
-            self.splice(self.block(entry.key_span.start), &if keeps_empty_lists { format!("{list}: null\n") } else { String::new() });
+            let keeps_empty_lists = self.text.contains("preferences:")
+                || self.text.starts_with(&format!("apiVersion: v1{}clusters:", self.newline));
+            self.splice(
+                self.block(entry.key_span.start),
+                &if keeps_empty_lists { format!("{list}: null\n") } else { String::new() },
+            );
         }
     }
 

@@ -16,6 +16,7 @@ pub mod manifest;
 pub mod names;
 pub mod plan;
 pub mod problem;
+pub mod proxy;
 pub mod quantity;
 pub mod registration;
 pub mod setup;

@@ -94,7 +94,8 @@ pub fn one_of<T: fmt::Display>(words: impl IntoIterator<Item = T>) -> String {
 
 /// The fix for a word that is not among `known`: the nearest one, or else all of them.
 pub fn suggest(word: &str, known: &[&str]) -> String {
-    let likeness = |candidate: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase());
+    let likeness =
+        |candidate: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase());
     match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) if likeness(nearest) >= 0.6 => format!("did you mean `{nearest}`?"),
         _ => format!("use {}", one_of(known)),

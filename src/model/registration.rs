@@ -28,7 +28,8 @@ impl Registration {
         let patched = &own["nodeRegistration"];
         let flag = argument(&patched["kubeletExtraArgs"], "node-labels").unwrap_or_default();
         let pairs = flag.split(',').filter_map(|pair| pair.split_once('='));
-        let mut labels: BTreeMap<String, String> = pairs.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())).collect();
+        let mut labels: BTreeMap<String, String> =
+            pairs.map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned())).collect();
         let mut taints: Option<Vec<Taint>> = serde_json::from_value(patched["taints"].clone()).unwrap_or_default();
 
         if entry.role == Role::ControlPlane {
@@ -41,7 +42,8 @@ impl Registration {
             labels.extend(label_roles.iter().map(|name| (role(name), String::new())));
             if has_workers {
                 labels.insert("node.kubernetes.io/exclude-from-external-load-balancers".into(), String::new());
-                let taint = |name: &&str| Taint { key: role(name), value: String::new(), effect: TaintEffect::NoSchedule };
+                let taint =
+                    |name: &&str| Taint { key: role(name), value: String::new(), effect: TaintEffect::NoSchedule };
                 taints.get_or_insert_with(|| taint_roles.iter().map(taint).collect());
             }
         }
@@ -63,8 +65,11 @@ impl Registration {
         let old = recorded.clone().unwrap_or_default();
         let labels = node.metadata.labels.clone().unwrap_or_default();
         let taints = node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default();
-        let is = |ours: &Taint, theirs: &core::Taint| ours.key == theirs.key && ours.effect.to_string() == theirs.effect;
-        let has_taint = |ours: &Taint| taints.iter().any(|theirs| is(ours, theirs) && theirs.value.as_deref().unwrap_or_default() == ours.value);
+        let is =
+            |ours: &Taint, theirs: &core::Taint| ours.key == theirs.key && ours.effect.to_string() == theirs.effect;
+        let has_taint = |ours: &Taint| {
+            taints.iter().any(|theirs| is(ours, theirs) && theirs.value.as_deref().unwrap_or_default() == ours.value)
+        };
         let draining = node.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(DRAINING));
         let has_labels = self.labels.iter().all(|(key, value)| labels.get(key) == Some(value));
         if recorded.as_ref() == Some(self) && has_labels && self.taints.iter().all(has_taint) && !draining {
@@ -74,7 +79,8 @@ impl Registration {
         let removed = old.labels.keys().map(|key| (key, Value::Null));
         let labels: Value = removed.chain(self.labels.iter().map(|(key, value)| (key, json!(value)))).collect();
         let others = taints.iter().filter(|theirs| !old.taints.iter().chain(&self.taints).any(|ours| is(ours, theirs)));
-        let taints: Value = others.map(|taint| json!(taint)).chain(self.taints.iter().map(|taint| json!(taint))).collect();
+        let taints: Value =
+            others.map(|taint| json!(taint)).chain(self.taints.iter().map(|taint| json!(taint))).collect();
         let annotations = json!({MANAGED: json!(self).to_string(), DRAINING: null, CRI_SOCKET: "unix:///run/containerd/containerd.sock"});
         let mut patch = json!({
             "metadata": {"resourceVersion": node.metadata.resource_version, "labels": labels, "annotations": annotations},

@@ -88,16 +88,22 @@ impl NodeSetup {
         let differences = [
             ("port mappings", new_shape.ports != old_shape.ports),
             ("mounts", new_shape.mounts != old_shape.mounts),
-            ("resources", (new_shape.cpu_millis, new_shape.memory_bytes) != (old_shape.cpu_millis, old_shape.memory_bytes)),
+            (
+                "resources",
+                (new_shape.cpu_millis, new_shape.memory_bytes) != (old_shape.cpu_millis, old_shape.memory_bytes),
+            ),
             ("DNS search domains", new_shape.dns_search != old_shape.dns_search),
             ("containerd's configuration", new_shape.containerd != old_shape.containerd),
             ("the API endpoint", new_shape.endpoint != old_shape.endpoint),
         ];
-        let mut changes: Vec<String> = differences.iter().filter(|(_, differs)| *differs).map(|(what, _)| (*what).to_owned()).collect();
+        let mut changes: Vec<String> =
+            differences.iter().filter(|(_, differs)| *differs).map(|(what, _)| (*what).to_owned()).collect();
         let (new_documents, old_documents) = (self.effective(), old.effective());
         let differing = new_documents.0.iter().zip(&old_documents.0).filter(|(new, old)| new != old);
         let kinds = differing.filter_map(|(new, _)| new["kind"].as_str());
-        changes.extend(kinds.map(|kind| if kind == super::kubeadm::INIT && !self.first { super::kubeadm::JOIN } else { kind }.to_owned()));
+        changes.extend(kinds.map(|kind| {
+            if kind == super::kubeadm::INIT && !self.first { super::kubeadm::JOIN } else { kind }.to_owned()
+        }));
         changes
     }
 
@@ -138,20 +144,42 @@ pub struct Immutable {
 impl Foundation {
     fn fields(&self) -> [(&'static str, String, &'static str); 8] {
         [
-            ("networking.ipFamily", self.ip_family.to_string(), "every pod, Service and certificate has an address of the family"),
+            (
+                "networking.ipFamily",
+                self.ip_family.to_string(),
+                "every pod, Service and certificate has an address of the family",
+            ),
             ("networking.podSubnet", self.pod_subnet.clone(), "a node keeps its share of the range for life"),
             ("networking.serviceSubnet", self.service_subnet.clone(), "Services keep their addresses for life"),
-            ("networking.nodeSubnet", self.node_subnet.clone().unwrap_or("unset".into()), "etcd and the certificates name the nodes' addresses"),
+            (
+                "networking.nodeSubnet",
+                self.node_subnet.clone().unwrap_or("unset".into()),
+                "etcd and the certificates name the nodes' addresses",
+            ),
             ("kubeadm's networking.dnsDomain", self.dns_domain.clone(), "tokens and certificates name the domain"),
-            ("networking.disableDefaultCNI", (!self.default_cni).to_string(), "running pods are wired by the CNI that started them"),
-            ("networking.kubeProxyMode", self.kube_proxy_mode.to_string(), "the old mode's rules would stay in force on every node"),
+            (
+                "networking.disableDefaultCNI",
+                (!self.default_cni).to_string(),
+                "running pods are wired by the CNI that started them",
+            ),
+            (
+                "networking.kubeProxyMode",
+                self.kube_proxy_mode.to_string(),
+                "the old mode's rules would stay in force on every node",
+            ),
             ("kubeadm's etcd.local.dataDir", self.etcd_directory.clone(), "etcd would start empty there"),
         ]
     }
 
     pub fn changes_from(&self, old: &Self) -> Vec<Immutable> {
         let differing = self.fields().into_iter().zip(old.fields()).filter(|(new, old)| new.1 != old.1);
-        differing.map(|((field, to, because), (_, from, _))| Immutable { field: field.to_owned(), from, to, because }).collect()
+        differing
+            .map(|((field, to, because), (_, from, _))| Immutable { field: field.to_owned(), from, to, because })
+            .collect()
+    }
+
+    pub fn has_kube_proxy(&self) -> bool {
+        self.kube_proxy_mode != KubeProxyMode::None
     }
 
     /// The address of the Service `kubernetes`.

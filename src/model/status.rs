@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::api::{ClusterStatus, NodeStatus};
 use super::desired::{Desired, UserPart};
-use super::inventory::{Inventory, State, ready_condition};
+use super::inventory::{Inventory, State};
 use super::plan::Plan;
 
 /// What keeps the cluster from being usable. Nothing means Ready.
@@ -13,10 +13,10 @@ pub fn pending(desired: &Desired, inventory: &Inventory) -> Vec<String> {
     let awaited = desired.awaited_from_user();
     let mut pending = Vec::new();
     for node in &desired.nodes {
-        let running = inventory.nodes.get(&node.name).filter(|node| node.is(State::Running)).and_then(|node| node.container.as_ref());
-        let condition = running.and_then(|container| ready_condition(workload.nodes.get(&node.name)?, container.started));
-        match condition {
-            _ if running.is_none() => pending.push(format!("`{}` is not running", node.name)),
+        match inventory.ready_condition(&node.name) {
+            _ if !inventory.nodes.get(&node.name).is_some_and(|node| node.is(State::Running)) => {
+                pending.push(format!("`{}` is not running", node.name))
+            }
             None => pending.push(format!("the kubelet of `{}` has not reported", node.name)),
             Some(ready) if ready.status != "True" && (awaited != Some(UserPart::Cni) || ready.status == "Unknown") => {
                 pending.push(format!("`{}` is not Ready: {}", node.name, ready.message.as_deref().unwrap_or_default()));
@@ -42,7 +42,13 @@ pub fn caveat(desired: &Desired) -> Option<&'static str> {
     })
 }
 
-pub fn status(desired: &Desired, inventory: &Inventory, plan: &Plan, endpoint: Option<String>, now: &Time) -> ClusterStatus {
+pub fn status(
+    desired: &Desired,
+    inventory: &Inventory,
+    plan: &Plan,
+    endpoint: Option<String>,
+    now: &Time,
+) -> ClusterStatus {
     let is_down = !inventory.containers().any(|container| container.state == State::Running);
     let pending = pending(desired, inventory);
     let conditions = if let Some(blocked) = plan.blocked.first() {
@@ -56,19 +62,21 @@ pub fn status(desired: &Desired, inventory: &Inventory, plan: &Plan, endpoint: O
     } else {
         conditions(Phase::Ready, "Converged", caveat(desired).unwrap_or("all nodes are Ready and DNS answers"), now)
     };
-    let nodes = inventory.nodes.iter().map(|(name, node)| {
-        let object = inventory.workload.as_ref().and_then(|workload| workload.nodes.get(name));
-        let condition = node.container.as_ref().zip(object).and_then(|(container, object)| ready_condition(object, container.started));
-        NodeStatus {
-            name: name.clone(),
-            role: node.birth.role,
-            ready: node.is(State::Running) && condition.is_some_and(|ready| ready.status == "True"),
-            state: node.container.as_ref().map_or("missing".into(), |container| format!("{:?}", container.state).to_lowercase()),
-            version: node.birth.image.version.to_string(),
-            address: node.birth.addresses.of_family(desired.foundation.leads_with_ipv6()).to_string(),
-        }
+    let nodes = inventory.nodes.iter().map(|(name, node)| NodeStatus {
+        name: name.clone(),
+        role: node.birth.role,
+        ready: inventory.is_ready(name),
+        state: node.container.as_ref().map_or("missing".into(), |container| container.state.to_string()),
+        version: node.birth.image.version.to_string(),
+        address: node.birth.addresses.of_family(desired.foundation.leads_with_ipv6()).to_string(),
     });
-    ClusterStatus { observed_generation: None, endpoint, derived: Some(desired.derived.clone()), nodes: nodes.collect(), conditions }
+    ClusterStatus {
+        observed_generation: None,
+        endpoint,
+        derived: Some(desired.derived.clone()),
+        nodes: nodes.collect(),
+        conditions,
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

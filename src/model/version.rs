@@ -58,8 +58,4 @@ pub enum KubeadmApi {
     V1beta4,
 }
 
-impl fmt::Display for KubeadmApi {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
+crate::model::api::display_as_written!(KubeadmApi);

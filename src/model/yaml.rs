@@ -147,7 +147,13 @@ impl Builder {
                 self.finish(target, 0);
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
-                self.open.push(Open { span: span.clone(), anchor, children: Vec::new(), nodes_before: self.nodes, depth: 0 });
+                self.open.push(Open {
+                    span: span.clone(),
+                    anchor,
+                    children: Vec::new(),
+                    nodes_before: self.nodes,
+                    depth: 0,
+                });
                 self.nodes += 1;
             }
             Event::SequenceEnd | Event::MappingEnd => {

@@ -2,8 +2,14 @@
 
 use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerCreateBody, ContainerInspectResponse, ContainerSummary, ExecConfig, HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig};
-use bollard::query_parameters::{CreateContainerOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions, StopContainerOptions};
+use bollard::models::{
+    ContainerCreateBody, ContainerInspectResponse, ContainerSummary, ExecConfig, HostConfig,
+    HostConfigCgroupnsModeEnum, HostConfigLogConfig,
+};
+use bollard::query_parameters::{
+    CreateContainerOptions, KillContainerOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
+    RenameContainerOptions, StopContainerOptions,
+};
 use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 
@@ -24,15 +30,26 @@ impl Output {
     /// The standard output, or an error that shows what the command printed.
     pub fn checked(self, node: &str, action: &str) -> Result<String> {
         let Self { code, stdout, stderr } = self;
-        if code == 0 { Ok(stdout) } else { Err(Error::Command { node: node.to_owned(), action: action.to_owned(), code, output: stdout + &stderr }) }
+        if code == 0 {
+            Ok(stdout)
+        } else {
+            Err(Error::Command { node: node.to_owned(), action: action.to_owned(), code, output: stdout + &stderr })
+        }
     }
 
-    async fn collect(mut stream: impl Stream<Item = Result<LogOutput, bollard::errors::Error>> + Unpin) -> Result<Self, bollard::errors::Error> {
+    async fn collect(
+        mut stream: impl Stream<Item = Result<LogOutput, bollard::errors::Error>> + Unpin,
+    ) -> Result<Self, bollard::errors::Error> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         while let Some(chunk) = stream.try_next().await? {
-            if matches!(chunk, LogOutput::StdErr { .. }) { &mut stderr } else { &mut stdout }.extend(chunk.into_bytes());
+            if matches!(chunk, LogOutput::StdErr { .. }) { &mut stderr } else { &mut stdout }
+                .extend(chunk.into_bytes());
         }
-        Ok(Self { code: 0, stdout: String::from_utf8_lossy(&stdout).into(), stderr: String::from_utf8_lossy(&stderr).into() })
+        Ok(Self {
+            code: 0,
+            stdout: String::from_utf8_lossy(&stdout).into(),
+            stderr: String::from_utf8_lossy(&stderr).into(),
+        })
     }
 }
 
@@ -56,7 +73,11 @@ impl Drop for Helper {
 impl Engine {
     /// The containers with a label, given as `key` or `key=value`; or all of them.
     pub(crate) async fn containers(&self, label: Option<&str>) -> Result<Vec<ContainerSummary>> {
-        let options = ListContainersOptions { all: true, filters: label.map(|label| filter("label", label)), ..Default::default() };
+        let options = ListContainersOptions {
+            all: true,
+            filters: label.map(|label| filter("label", label)),
+            ..Default::default()
+        };
         self.docker.list_containers(Some(options)).await.doing("list containers")
     }
 
@@ -66,11 +87,29 @@ impl Engine {
 
     pub(crate) async fn create_container(&self, name: &str, body: ContainerCreateBody) -> Result<()> {
         let options = CreateContainerOptions { name: Some(name.to_owned()), ..Default::default() };
-        self.docker.create_container(Some(options), body).await.doing(format_args!("create the container `{name}`")).map(drop)
+        self.docker
+            .create_container(Some(options), body)
+            .await
+            .doing(format_args!("create the container `{name}`"))
+            .map(drop)
     }
 
     pub(crate) async fn start_container(&self, name: &str) -> Result<()> {
         self.docker.start_container(name, None).await.doing(format_args!("start `{name}`")).map(drop)
+    }
+
+    pub(crate) async fn rename_container(&self, from: &str, to: &str) -> Result<()> {
+        self.docker
+            .rename_container(from, RenameContainerOptions { name: to.to_owned() })
+            .await
+            .doing(format_args!("name the container `{to}`"))
+    }
+
+    pub(crate) async fn signal_container(&self, name: &str, signal: &str) -> Result<()> {
+        self.docker
+            .kill_container(name, Some(KillContainerOptions { signal: signal.to_owned() }))
+            .await
+            .doing(format_args!("signal `{name}`"))
     }
 
     pub(crate) async fn unpause_container(&self, name: &str) -> Result<()> {
@@ -89,9 +128,13 @@ impl Engine {
         }
         let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
         loop {
-            match found(self.docker.remove_container(name, Some(options.clone())).await.doing(format_args!("remove `{name}`"))) {
+            match found(
+                self.docker.remove_container(name, Some(options.clone())).await.doing(format!("remove `{name}`")),
+            ) {
                 // The request of a killed run is still at work.
-                Err(error) if error.to_string().contains("already in progress") => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+                Err(error) if error.to_string().contains("already in progress") => {
+                    tokio::time::sleep(std::time::Duration::from_millis(100)).await
+                }
                 other => return other.map(drop),
             }
         }
@@ -106,7 +149,9 @@ impl Engine {
 
     pub(crate) async fn log_tail(&self, name: &str) -> Result<String> {
         let options = LogsOptions { stdout: true, stderr: true, tail: "30".into(), ..Default::default() };
-        let output = Output::collect(self.docker.logs(name, Some(options))).await.doing(format_args!("read the log of `{name}`"))?;
+        let output = Output::collect(self.docker.logs(name, Some(options)))
+            .await
+            .doing(format_args!("read the log of `{name}`"))?;
         Ok(output.stdout + &output.stderr)
     }
 
@@ -121,7 +166,9 @@ impl Engine {
             ..Default::default()
         };
         let id = self.docker.create_exec(container, config).await.doing(&action)?.id;
-        let StartExecResults::Attached { output, mut input } = self.docker.start_exec(&id, None).await.doing(&action)? else {
+        let StartExecResults::Attached { output, mut input } =
+            self.docker.start_exec(&id, None).await.doing(&action)?
+        else {
             return Err(Error::failed(format!("cannot {action}: the engine detached"), ""));
         };
         // A command that fails early closes its input, and its output says why.
@@ -160,7 +207,8 @@ impl Engine {
         binds.push("/lib/modules:/lib/modules:ro".into());
         HostConfig {
             privileged: Some(true),
-            security_opt: (self.host.flavor == Flavor::Docker).then(|| vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
+            security_opt: (self.host.flavor == Flavor::Docker)
+                .then(|| vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]),
             // Podman's default of 2048 starves a node at about a hundred pods.
             pids_limit: Some(-1),
             tmpfs: Some([("/tmp".into(), String::new()), ("/run".into(), String::new())].into()),
@@ -176,7 +224,13 @@ impl Engine {
     }
 
     /// Creates a container that runs `script` in place of the image's entrypoint, and is removed with the cluster at the latest.
-    pub(crate) async fn helper(&self, cluster: &str, image: &str, command: &[&str], host_config: HostConfig) -> Result<Helper> {
+    pub(crate) async fn helper(
+        &self,
+        cluster: &str,
+        image: &str,
+        command: &[&str],
+        host_config: HostConfig,
+    ) -> Result<Helper> {
         let helper = Helper { engine: self.clone(), name: Purpose::Helper.name(&[cluster, &random_id()]) };
         let body = ContainerCreateBody {
             image: Some(image.to_owned()),

@@ -49,16 +49,28 @@ pub fn find() -> Result<Endpoint> {
         None => (true, true),
         Some("docker") => (true, false),
         Some("podman") => (false, true),
-        Some(other) => return Err(Error::failed(format!("rkind cannot use the engine `{other}`"), "set `RKIND_ENGINE` to `docker` or `podman`")),
+        Some(other) => {
+            return Err(Error::failed(
+                format!("rkind cannot use the engine `{other}`"),
+                "set `RKIND_ENGINE` to `docker` or `podman`",
+            ));
+        }
     };
     let runtime = variable("XDG_RUNTIME_DIR").map(PathBuf::from);
     // Root's engines are the system's.
-    let user_socket = |name| runtime.as_ref().filter(|folder| !folder.ends_with("user/0")).map(|folder| folder.join(name));
-    let docker_sockets = [Some("/var/run/docker.sock".into()), user_socket("docker.sock"), Some(home().join(".docker/run/docker.sock"))];
+    let user_socket =
+        |name| runtime.as_ref().filter(|folder| !folder.ends_with("user/0")).map(|folder| folder.join(name));
+    let docker_sockets =
+        [Some("/var/run/docker.sock".into()), user_socket("docker.sock"), Some(home().join(".docker/run/docker.sock"))];
     let podman_socket = user_socket("podman/podman.sock");
-    let turn_on = if podman_socket.is_some() { "systemctl --user enable --now podman.socket" } else { "sudo systemctl enable --now podman.socket" };
+    let turn_on = if podman_socket.is_some() {
+        "systemctl --user enable --now podman.socket"
+    } else {
+        "sudo systemctl enable --now podman.socket"
+    };
     let podman_socket = podman_socket.unwrap_or("/run/podman/podman.sock".into());
-    let existing = |socket: &PathBuf| socket.exists().then(|| plain(format!("unix://{}", socket.display()), "the default socket"));
+    let existing =
+        |socket: &PathBuf| socket.exists().then(|| plain(format!("unix://{}", socket.display()), "the default socket"));
 
     let mut endpoint = if docker { chosen_for_docker()? } else { None };
     if endpoint.is_none() && podman {
@@ -68,23 +80,36 @@ pub fn find() -> Result<Endpoint> {
         .or_else(|| docker_sockets.iter().flatten().filter(|_| docker).find_map(existing))
         .or_else(|| podman.then(|| existing(&podman_socket).or_else(|| podman_connection(None)))?);
     endpoint.ok_or_else(|| match podman && is_installed("podman") {
-        true => Error::failed(format!("Podman is installed, but its socket `{}` is off", podman_socket.display()), format!("run `{turn_on}`")),
-        false => Error::failed("no container engine was found", "start Docker or Podman, or point `DOCKER_HOST` or `CONTAINER_HOST` at one"),
+        true => Error::failed(
+            format!("Podman is installed, but its socket `{}` is off", podman_socket.display()),
+            format!("run `{turn_on}`"),
+        ),
+        false => Error::failed(
+            "no container engine was found",
+            "start Docker or Podman, or point `DOCKER_HOST` or `CONTAINER_HOST` at one",
+        ),
     })
 }
 
 fn chosen_for_docker() -> Result<Option<Endpoint>> {
     let config = variable("DOCKER_CONFIG").map_or(home().join(".docker"), PathBuf::from);
     if let Some(url) = variable("DOCKER_HOST") {
-        let tls = variable("DOCKER_TLS_VERIFY").or_else(|| variable("DOCKER_TLS")).map(|_| variable("DOCKER_CERT_PATH").map_or(config, PathBuf::from));
+        let tls = variable("DOCKER_TLS_VERIFY")
+            .or_else(|| variable("DOCKER_TLS"))
+            .map(|_| variable("DOCKER_CERT_PATH").map_or(config, PathBuf::from));
         return Ok(Some(Endpoint { tls, ..plain(url, "`DOCKER_HOST`") }));
     }
     let current = || read_json(&config.join("config.json"))["currentContext"].as_str().map(str::to_owned);
-    let Some(name) = variable("DOCKER_CONTEXT").or_else(current).filter(|name| name != "default" && !name.is_empty()) else { return Ok(None) };
+    let Some(name) = variable("DOCKER_CONTEXT").or_else(current).filter(|name| name != "default" && !name.is_empty())
+    else {
+        return Ok(None);
+    };
     let id = hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, name.as_bytes()));
     let context = read_json(&config.join("contexts/meta").join(&id).join("meta.json"));
     let url = context["Endpoints"]["docker"]["Host"].as_str();
-    let url = url.ok_or_else(|| Error::failed(format!("the Docker context `{name}` does not exist"), "choose one from `docker context ls`"))?;
+    let url = url.ok_or_else(|| {
+        Error::failed(format!("the Docker context `{name}` does not exist"), "choose one from `docker context ls`")
+    })?;
     let tls = Some(config.join("contexts/tls").join(id).join("docker")).filter(|folder| folder.exists());
     Ok(Some(Endpoint { tls, ..plain(url.to_owned(), &format!("the Docker context `{name}`")) }))
 }
@@ -93,8 +118,15 @@ fn chosen_for_podman() -> Result<Option<Endpoint>> {
     if let Some(url) = variable("CONTAINER_HOST") {
         return Ok(Some(Endpoint { ssh_key: variable("CONTAINER_SSHKEY"), ..plain(url, "`CONTAINER_HOST`") }));
     }
-    let missing = |name: &str| Error::failed(format!("the Podman connection `{name}` does not exist"), "choose one from `podman system connection list`");
-    variable("CONTAINER_CONNECTION").map(|name| podman_connection(Some(&name)).ok_or_else(|| missing(&name))).transpose()
+    let missing = |name: &str| {
+        Error::failed(
+            format!("the Podman connection `{name}` does not exist"),
+            "choose one from `podman system connection list`",
+        )
+    };
+    variable("CONTAINER_CONNECTION")
+        .map(|name| podman_connection(Some(&name)).ok_or_else(|| missing(&name)))
+        .transpose()
 }
 
 /// `podman machine` registers itself as the default connection.
@@ -104,7 +136,10 @@ fn podman_connection(name: Option<&str>) -> Option<Endpoint> {
     let name = name.or(connections["Default"].as_str())?;
     let connection = &connections["Connections"][name];
     let ssh_key = connection["Identity"].as_str().map(str::to_owned);
-    Some(Endpoint { ssh_key, ..plain(connection["URI"].as_str()?.to_owned(), &format!("the Podman connection `{name}`")) })
+    Some(Endpoint {
+        ssh_key,
+        ..plain(connection["URI"].as_str()?.to_owned(), &format!("the Podman connection `{name}`"))
+    })
 }
 
 impl Endpoint {
@@ -113,7 +148,11 @@ impl Endpoint {
     }
 
     pub fn fix(&self, cause: &str) -> &'static str {
-        if cause.contains("Permission denied") { "add your user to the socket's group, or use a rootless engine" } else { "start the engine, or point rkind at another" }
+        if cause.contains("Permission denied") {
+            "add your user to the socket's group, or use a rootless engine"
+        } else {
+            "start the engine, or point rkind at another"
+        }
     }
 
     pub fn remote_host(&self) -> Option<String> {
@@ -130,12 +169,20 @@ impl Endpoint {
             (("unix", path), _) => Docker::connect_with_unix(path, TIMEOUT_SECONDS, version),
             (("ssh", place), _) => match place.find('/').filter(|slash| slash + 1 < place.len()) {
                 Some(slash) => {
-                    let opened = tunnel.insert(Tunnel::open(&place[..slash], &place[slash..], self.ssh_key.as_deref()).await?);
+                    let opened =
+                        tunnel.insert(Tunnel::open(&place[..slash], &place[slash..], self.ssh_key.as_deref()).await?);
                     Docker::connect_with_unix(&opened.socket.to_string_lossy(), TIMEOUT_SECONDS, version)
                 }
                 None => Docker::connect_with_ssh(url, TIMEOUT_SECONDS, version, self.ssh_key.clone()),
             },
-            (_, Some(folder)) => Docker::connect_with_ssl(url, &folder.join("key.pem"), &folder.join("cert.pem"), &folder.join("ca.pem"), TIMEOUT_SECONDS, version),
+            (_, Some(folder)) => Docker::connect_with_ssl(
+                url,
+                &folder.join("key.pem"),
+                &folder.join("cert.pem"),
+                &folder.join("ca.pem"),
+                TIMEOUT_SECONDS,
+                version,
+            ),
             (_, None) => Docker::connect_with_http(url, TIMEOUT_SECONDS, version),
         };
         Ok((docker.doing("connect")?, tunnel))
@@ -152,10 +199,17 @@ impl Tunnel {
     async fn open(authority: &str, remote_socket: &str, key: Option<&str>) -> Result<Self> {
         let socket = std::env::temp_dir().join(format!("rkind-{}.sock", random_id()));
         let mut command = tokio::process::Command::new("ssh");
-        command.args(["-o", "BatchMode=yes", "-o", "ExitOnForwardFailure=yes", "-L"]).arg(format!("{}:{remote_socket}", socket.display()));
+        command
+            .args(["-o", "BatchMode=yes", "-o", "ExitOnForwardFailure=yes", "-L"])
+            .arg(format!("{}:{remote_socket}", socket.display()));
         command.args(key.iter().flat_map(|key| ["-i", key]));
         // `cat` ends when rkind does, however that comes about, and the tunnel with it.
-        command.arg(format!("ssh://{authority}")).arg("cat").stdin(Stdio::piped()).stdout(Stdio::null()).kill_on_drop(true);
+        command
+            .arg(format!("ssh://{authority}"))
+            .arg("cat")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .kill_on_drop(true);
         let mut tunnel = Self { ssh: command.spawn().doing("run `ssh`")?, socket };
         while !tunnel.socket.exists() {
             if let Some(status) = tunnel.ssh.try_wait().doing("run `ssh`")? {

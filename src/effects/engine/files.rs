@@ -13,7 +13,7 @@ use crate::effects::{Result, now};
 /// Text files by path.
 pub type Files = BTreeMap<String, String>;
 
-/// A tar archive of files that root alone may read.
+/// A tar archive of files that belong to root.
 pub fn archive(files: &Files, mode: u32) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for (path, text) in files {
@@ -24,7 +24,9 @@ pub fn archive(files: &Files, mode: u32) -> Vec<u8> {
         header.set_gid(0);
         // In the past, so that a node whose clock lags does not complain.
         header.set_mtime(now().as_second().unsigned_abs().saturating_sub(3600));
-        builder.append_data(&mut header, path.trim_start_matches('/'), text.as_bytes()).expect("the paths are rkind's own");
+        builder
+            .append_data(&mut header, path.trim_start_matches('/'), text.as_bytes())
+            .expect("the paths are rkind's own");
     }
     builder.into_inner().expect("writing to memory succeeds")
 }
@@ -33,7 +35,10 @@ impl Engine {
     pub(crate) async fn write_files(&self, container: &str, files: &Files) -> Result<()> {
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         let body = bollard::body_full(archive(files, 0o644).into());
-        self.docker.upload_to_container(container, Some(options), body).await.doing(format_args!("write files to `{container}`"))
+        self.docker
+            .upload_to_container(container, Some(options), body)
+            .await
+            .doing(format_args!("write files to `{container}`"))
     }
 
     /// The files in a folder, by their paths within it; none if there is no such folder.
@@ -48,7 +53,9 @@ impl Engine {
 
     async fn download(&self, container: &str, path: &str) -> Result<Files> {
         let action = format!("read `{path}` in `{container}`");
-        let stream = self.docker.download_from_container(container, Some(DownloadFromContainerOptions { path: path.to_owned() }));
+        let stream = self
+            .docker
+            .download_from_container(container, Some(DownloadFromContainerOptions { path: path.to_owned() }));
         let Some(bytes) = found(stream.map_ok(Vec::from).try_concat().await.doing(&action))? else {
             // The answer is the same for a container that has just gone, and that is no absence of files.
             return self.inspect(container).await.map(|_| Files::new());
@@ -63,7 +70,10 @@ fn unpack(bytes: &[u8]) -> std::io::Result<Files> {
         let (mut entry, mut content) = (entry?, Vec::new());
         if entry.header().entry_type().is_file() {
             entry.read_to_end(&mut content)?;
-            files.insert(entry.path()?.to_string_lossy().trim_start_matches('/').to_owned(), String::from_utf8_lossy(&content).into());
+            files.insert(
+                entry.path()?.to_string_lossy().trim_start_matches('/').to_owned(),
+                String::from_utf8_lossy(&content).into(),
+            );
         }
     }
     Ok(files)

@@ -16,17 +16,25 @@ use crate::model::images::registry;
 
 impl Engine {
     pub(crate) async fn image(&self, reference: &str) -> Result<Option<ImageInspect>> {
-        found(self.docker.inspect_image(reference, None::<InspectImageOptions>).await.doing(format_args!("inspect the image `{reference}`")))
+        found(
+            self.docker
+                .inspect_image(reference, None::<InspectImageOptions>)
+                .await
+                .doing(format_args!("inspect the image `{reference}`")),
+        )
     }
 
     pub(crate) async fn pull(&self, reference: &str, activity: &Activity) -> Result<()> {
         let (name, pin) = split_pin(reference);
-        let options = CreateImageOptions { from_image: Some(name.to_owned()), tag: Some(pin.to_owned()), ..Default::default() };
+        let options =
+            CreateImageOptions { from_image: Some(name.to_owned()), tag: Some(pin.to_owned()), ..Default::default() };
         let server = registry(reference).unwrap_or("docker.io").to_owned();
         let credentials = tokio::task::spawn_blocking(move || login(&server)).await.unwrap_or_default();
         let mut layers: HashMap<String, (i64, i64)> = HashMap::new();
         let pull = self.docker.create_image(Some(options), None, credentials).try_for_each(|line| {
-            if let (Some(layer), Some("Downloading"), Some(detail)) = (line.id, line.status.as_deref(), line.progress_detail) {
+            if let (Some(layer), Some("Downloading"), Some(detail)) =
+                (line.id, line.status.as_deref(), line.progress_detail)
+            {
                 layers.insert(layer, (detail.current.unwrap_or(0), detail.total.unwrap_or(0)));
                 let (done, total) = layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
                 activity.passing_detail(format!("{} of {} MiB", done >> 20, total >> 20));
@@ -34,14 +42,20 @@ impl Engine {
             async { Ok(()) }
         });
         pull.await.doing(format_args!("pull `{reference}`")).map_err(|error| {
-            Error::failed(error.to_string(), error.fix().unwrap_or("check the image's name, your network and, for a private image, your login".into()))
+            Error::failed(
+                error.to_string(),
+                error
+                    .fix()
+                    .unwrap_or("check the image's name, your network and, for a private image, your login".into()),
+            )
         })
     }
 }
 
 /// The repository, and the digest or else the tag. Without either, an engine would pull every tag.
 fn split_pin(reference: &str) -> (&str, &str) {
-    let (tagged, digest) = reference.split_once('@').map_or((reference, None), |(tagged, digest)| (tagged, Some(digest)));
+    let (tagged, digest) =
+        reference.split_once('@').map_or((reference, None), |(tagged, digest)| (tagged, Some(digest)));
     let (name, tag) = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((tagged, "latest"));
     (name, digest.unwrap_or(tag))
 }
@@ -49,11 +63,15 @@ fn split_pin(reference: &str) -> (&str, &str) {
 /// Without a login the pull is anonymous, and the registry says if that is not enough.
 fn login(registry: &str) -> Option<DockerCredentials> {
     let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
-    let credential = docker_credential::get_credential(server).or_else(|_| docker_credential::get_podman_credential(registry)).ok()?;
+    let credential = docker_credential::get_credential(server)
+        .or_else(|_| docker_credential::get_podman_credential(registry))
+        .ok()?;
     let base = DockerCredentials { serveraddress: Some(server.to_owned()), ..Default::default() };
     Some(match credential {
         DockerCredential::IdentityToken(token) => DockerCredentials { identitytoken: Some(token), ..base },
-        DockerCredential::UsernamePassword(user, password) => DockerCredentials { username: Some(user), password: Some(password), ..base },
+        DockerCredential::UsernamePassword(user, password) => {
+            DockerCredentials { username: Some(user), password: Some(password), ..base }
+        }
     })
 }
 

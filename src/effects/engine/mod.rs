@@ -34,7 +34,9 @@ impl Engine {
     /// Finds the engine as its own CLI would.
     pub async fn connect() -> Result<Self> {
         let endpoint = endpoint::find()?;
-        let unreachable = |cause: String| Error::failed(format!("no engine answers at {}: {cause}", endpoint.describe()), endpoint.fix(&cause));
+        let unreachable = |cause: String| {
+            Error::failed(format!("no engine answers at {}: {cause}", endpoint.describe()), endpoint.fix(&cause))
+        };
         let greet = async {
             let (docker, tunnel) = endpoint.open().await?;
             let docker = docker.negotiate_version().await.doing("connect")?;
@@ -43,7 +45,8 @@ impl Engine {
             Ok::<_, Error>(Self { docker, host, tidying: Arc::default(), _tunnel: Arc::new(tunnel) })
         };
         match tokio::time::timeout(Duration::from_secs(30), greet).await {
-            Ok(greeting) => greeting.map_err(|error| unreachable(error.to_string().trim_start_matches("cannot connect: ").to_owned())),
+            Ok(greeting) => greeting
+                .map_err(|error| unreachable(error.to_string().trim_start_matches("cannot connect: ").to_owned())),
             Err(_) => Err(unreachable("it accepts connections and says nothing".into())),
         }
     }
@@ -53,6 +56,10 @@ impl Engine {
         let mut tidying = self.tidying.lock().unwrap_or_else(PoisonError::into_inner);
         tidying.retain(|task| !task.is_finished());
         tidying.push(tokio::spawn(work));
+    }
+
+    pub fn sharing_clean_ups_with(&self, other: &Self) -> Self {
+        Self { tidying: other.tidying.clone(), ..self.clone() }
     }
 
     /// Waits a short while for clean-ups. Call it before the process ends.
@@ -73,23 +80,40 @@ impl Engine {
         match self.docker.create_volume(request).await {
             Ok(volume) => Ok(volume),
             // Podman refuses the loser of a race.
-            Err(error) => self.docker.inspect_volume(name).await.map_err(|_| error).doing(format_args!("create the volume `{name}`")),
+            Err(error) => self
+                .docker
+                .inspect_volume(name)
+                .await
+                .map_err(|_| error)
+                .doing(format_args!("create the volume `{name}`")),
         }
     }
 
     pub(super) async fn remove_volume(&self, name: &str) -> Result<()> {
-        found(self.docker.remove_volume(name, None::<RemoveVolumeOptions>).await.doing(format_args!("remove the volume `{name}`"))).map(drop)
+        found(
+            self.docker
+                .remove_volume(name, None::<RemoveVolumeOptions>)
+                .await
+                .doing(format_args!("remove the volume `{name}`")),
+        )
+        .map(drop)
     }
 
     /// Names the cluster of each node that stops, pauses or goes. It is a hint to look again, no more.
-    pub fn disturbances(&self) -> impl Stream<Item = Result<String>> + use<> {
+    pub fn disturbances(&self, since: k8s_openapi::jiff::Timestamp) -> impl Stream<Item = Result<String>> + use<> {
         let mut filters = filter("label", super::labels::KIND_CLUSTER);
         filters.extend(filter("type", "container"));
         filters.insert("event".into(), ["die", "died", "pause", "destroy", "remove"].map(String::from).into());
-        self.docker.events(Some(EventsOptions { filters: Some(filters), ..Default::default() })).map(|event| {
-            let labels = event.doing("follow the engine's events")?.actor.and_then(|actor| actor.attributes);
-            Ok(labels.and_then(|mut labels| labels.remove(super::labels::KIND_CLUSTER)).unwrap_or_default())
-        })
+        self.docker
+            .events(Some(EventsOptions {
+                filters: Some(filters),
+                since: Some(format!("{}.{:09}", since.as_second(), since.subsec_nanosecond())),
+                until: None,
+            }))
+            .map(|event| {
+                let labels = event.doing("follow the engine's events")?.actor.and_then(|actor| actor.attributes);
+                Ok(labels.and_then(|mut labels| labels.remove(super::labels::KIND_CLUSTER)).unwrap_or_default())
+            })
     }
 }
 
@@ -107,8 +131,10 @@ pub(super) fn found<T>(result: Result<T>) -> Result<Option<T>> {
 
 fn describe_host(docker: &Docker, version: SystemVersion, info: SystemInfo, remote: Option<String>) -> Host {
     let is_podman = version.components.iter().flatten().any(|component| component.name == "Podman Engine");
-    let has_option = |name: &str| info.security_options.iter().flatten().any(|option| option.split(',').any(|part| part == name));
-    let backing = info.driver_status.iter().flatten().filter(|pair| pair.first().is_some_and(|key| key == "Backing Filesystem"));
+    let has_option =
+        |name: &str| info.security_options.iter().flatten().any(|option| option.split(',').any(|part| part == name));
+    let backing =
+        info.driver_status.iter().flatten().filter(|pair| pair.first().is_some_and(|key| key == "Backing Filesystem"));
     let mut storage = backing.filter_map(|pair| pair.get(1)).chain(&info.driver);
     let api = docker.client_version();
     Host {
@@ -120,7 +146,8 @@ fn describe_host(docker: &Docker, version: SystemVersion, info: SystemInfo, remo
         remaps_users: has_option("name=userns"),
         cgroup_v1: info.cgroup_version.is_some_and(|version| version.to_string() == "1"),
         cgroup_driver: info.cgroup_driver.map(|driver| driver.to_string()).unwrap_or_default(),
-        needs_device_mapper: storage.any(|name| ["btrfs", "zfs", "xfs", "devicemapper"].contains(&name.to_lowercase().as_str())),
+        needs_device_mapper: storage
+            .any(|name| ["btrfs", "zfs", "xfs", "devicemapper"].contains(&name.to_lowercase().as_str())),
         kernel: info.kernel_version.clone().unwrap_or_default(),
         cpus: info.ncpu.unwrap_or(0).unsigned_abs(),
         memory: info.mem_total.unwrap_or(0).unsigned_abs(),

@@ -53,6 +53,7 @@ control_plane() {
 # The kubelet's unit does not start while this file exists.
 : >/kind/hold-kubelet
 tar -C / -x
+cp rkind/kubeadm.conf /kind
 [[ ! -f /var/lib/kubelet/config.yaml ]] || systemctl stop kubelet
 ln -sf kubelet-client-rkind.pem /var/lib/kubelet/pki/kubelet-client-current.pem
 mkdir -p pki

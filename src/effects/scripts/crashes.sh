@@ -3,21 +3,25 @@
 # change. One or two failures are usual while the components wait for each other.
 shopt -s nullglob
 
+since=$(stat -c %Y /run/rkind.stamp)
+((since > EPOCHSECONDS - 60)) || since=$((EPOCHSECONDS - 60))
 for unit in containerd kubelet; do
-  journal=$(journalctl -q -o cat -u "$unit" --since "@$(stat -c %Y /run/rkind.stamp)" --since -1min)
-  if (($(grep -c 'Failed with result' <<<"$journal") >= 5)) && ! systemctl is-active -q "$unit"; then
+  journal=$(journalctl -q -o cat -u "$unit" --since "@$since")
+  if (($(grep -c 'Failed with result' <<<"$journal") >= 5)); then
     echo "$unit"
-    grep -v -e "$unit.service" -e '^ *-' -e '^I[0-9]' -e 'level=info' <<<"$journal" | tail -n 3
+    grep -v -e "$unit.service" -e '^ *-' -e '^I[0-9]' -e 'level=info' -e '^Flag ' <<<"$journal" | uniq | tail -n 3
     exit
   fi
 done
+# Each start has a log of its own. The kubelet soon removes old ones, so the starts are noted here.
 for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do
   logs=(/var/log/pods/kube-system_"$component-$HOSTNAME"_*/"$component"/*.log)
-  ((${#logs[@]} >= 3)) || continue
-  mapfile -t recent < <(find "${logs[@]}" -newer /run/rkind.stamp -mmin -1 -printf '%T@ %p\n' | sort -n)
-  if ((${#recent[@]} >= 3)) && ! pgrep -x "${component::15}" >/dev/null; then
+  ((${#logs[@]})) || continue
+  notes=/run/rkind.starts.$component.$(stat -c %Y /run/rkind.stamp)
+  stat -c '%W %n' "${logs[@]}" | awk -v since="$since" '$1 >= since' | sort -nu -o "$notes" - <(cat "$notes" 2>/dev/null)
+  if (($(wc -l <"$notes") >= 3)) && ! pgrep -x "${component::15}" >/dev/null; then
     echo "$component"
-    cut -d ' ' -f 4- "${recent[-1]#* }" | grep -v -e '^ ' -e '^$' | tail -n 3
+    cut -d ' ' -f 4- "$(tail -n 1 "$notes" | cut -d ' ' -f 2)" | grep -v -e '^ ' -e '^$' | tail -n 3
     exit
   fi
 done

@@ -5,9 +5,9 @@ export LC_ALL=C
 
 query='\x72\x6b\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00'
 for label in kubernetes default svc ${2//./ }; do
-  # A length of ten is a newline, at which bash would send the packet in two.
   printf -v query '%s\\x%02x%s' "$query" "${#label}" "$label"
 done
+# Through a file, since bash would send the packet in two at a byte that is a newline.
 printf '%b' "$query"'\x00\x00\x01\x00\x01' >/run/rkind.query.$$
 trap 'rm /run/rkind.query.$$' EXIT
 

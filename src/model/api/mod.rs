@@ -21,9 +21,10 @@ macro_rules! display_as_written {
     ($($name:ty),*) => {$(
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                serde::Serialize::serialize(self, f)
+                f.pad(serde_json::json!(self).as_str().unwrap_or_default())
             }
         }
     )*};
 }
+pub(crate) use display_as_written;
 display_as_written!(Role, IpFamily, KubeProxyMode, CgroupDriver, Protocol, TaintEffect);

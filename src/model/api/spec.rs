@@ -88,8 +88,7 @@ pub struct TargetedJsonPatch {
     pub patch: String,
 }
 
-static SOLE_CONTROL_PLANE: std::sync::LazyLock<[NodeEntry; 1]> =
-    std::sync::LazyLock::new(|| [NodeEntry::default()]);
+static SOLE_CONTROL_PLANE: std::sync::LazyLock<[NodeEntry; 1]> = std::sync::LazyLock::new(|| [NodeEntry::default()]);
 
 impl ClusterSpec {
     /// The node entries, with the default filled in.

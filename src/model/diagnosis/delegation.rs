@@ -14,15 +14,22 @@ pub fn controllers(facts: &Facts, probe: &Probe) -> Finding {
     };
     let (level, fix) = match &facts.hierarchy {
         Some(hierarchy) => locate(facts, hierarchy, controller),
-        None if facts.host.rootless => ("on the engine's machine".into(), "run `rkind doctor` there, inside the VM if it is one, to find the level".into()),
+        None if facts.host.rootless => (
+            "on the engine's machine".into(),
+            "run `rkind doctor` there, inside the VM if it is one, to find the level".into(),
+        ),
         None => ("at the root".into(), kernel_fix(controller)),
     };
-    let lacking = if missing.is_empty() { "cgroups of its own".to_owned() } else { format!("`{}`", missing.join("`, `")) };
-    Finding::ok("cgroup controllers", format!("a node lacks {lacking}, lost {level}")).error("`cpu`, `memory` and `pids`", fix)
+    let lacking =
+        if missing.is_empty() { "cgroups of its own".to_owned() } else { format!("`{}`", missing.join("`, `")) };
+    Finding::ok("cgroup controllers", format!("a node lacks {lacking}, lost {level}"))
+        .error("`cpu`, `memory` and `pids`", fix)
 }
 
 fn kernel_fix(controller: &str) -> String {
-    format!("remove `cgroup_disable={controller}` from the kernel's command line or add `cgroup_enable={controller}`; in a container, have the outer host delegate it")
+    format!(
+        "remove `cgroup_disable={controller}` from the kernel's command line or add `cgroup_enable={controller}`; in a container, have the outer host delegate it"
+    )
 }
 
 fn locate(facts: &Facts, hierarchy: &Hierarchy, controller: &str) -> (String, String) {
@@ -36,7 +43,10 @@ fn locate(facts: &Facts, hierarchy: &Hierarchy, controller: &str) -> (String, St
     }
     let restart = format!("sudo systemctl restart {manager}");
     let fix = if let Some(level) = hierarchy.levels.iter().find(|level| has(&level.disabled)) {
-        format!("remove `{controller}` from `DisableControllers=`, which `systemctl cat -- {}` shows, then run `sudo systemctl daemon-reload`", level.unit)
+        format!(
+            "remove `{controller}` from `DisableControllers=`, which `systemctl cat -- {}` shows, then run `sudo systemctl daemon-reload`",
+            level.unit
+        )
     } else if !has(&hierarchy.delegated) {
         // Drop-ins apply by name, and an earlier one may reset the list.
         let file = "/etc/systemd/system/user@.service.d/zz-delegate.conf";
@@ -49,9 +59,13 @@ fn locate(facts: &Facts, hierarchy: &Hierarchy, controller: &str) -> (String, St
         ]
         .join("\n")
     } else if hierarchy.manager_is_stale {
-        format!("`{manager}` is set to get it, but started before that; log out of every session and back in, or run `{restart}`")
+        format!(
+            "`{manager}` is set to get it, but started before that; log out of every session and back in, or run `{restart}`"
+        )
     } else {
-        format!("`{manager}` is set to get it, so the kernel refuses; for `cpu`, stop the realtime tasks that `ps -eo rtprio,pid,comm` lists, then run `{restart}`")
+        format!(
+            "`{manager}` is set to get it, so the kernel refuses; for `cpu`, stop the realtime tasks that `ps -eo rtprio,pid,comm` lists, then run `{restart}`"
+        )
     };
     (format!("at `{}`", hierarchy.levels[position].unit), fix)
 }
@@ -65,5 +79,7 @@ fn engine_fix(facts: &Facts, hierarchy: &Hierarchy) -> String {
         Flavor::Podman => ", set `cgroup_manager = \"systemd\"` in `containers.conf`",
         Flavor::Docker => ", install `dbus-user-session`",
     };
-    format!("the engine does not use your systemd user manager; log in directly and not through `su`{select}, and restart the engine")
+    format!(
+        "the engine does not use your systemd user manager; log in directly and not through `su`{select}, and restart the engine"
+    )
 }

@@ -23,7 +23,8 @@ pub struct Probe {
 
 impl Probe {
     pub fn missing_controllers(&self) -> Vec<&'static str> {
-        let lacks = |name: &&str| self.controllers.as_ref().is_some_and(|present| !present.iter().any(|has| has == name));
+        let lacks =
+            |name: &&str| self.controllers.as_ref().is_some_and(|present| !present.iter().any(|has| has == name));
         ["cpu", "memory", "pids"].into_iter().filter(lacks).collect()
     }
 

@@ -25,6 +25,8 @@ pub enum Verdict {
     Error,
 }
 
+super::api::display_as_written!(Verdict);
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub check: &'static str,
@@ -53,7 +55,9 @@ impl Finding {
 impl std::fmt::Display for Finding {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.check, self.seen)?;
-        for (name, text) in [("needed", &self.needed), ("fix", &self.fix)].into_iter().filter(|(_, text)| !text.is_empty()) {
+        for (name, text) in
+            [("needed", &self.needed), ("fix", &self.fix)].into_iter().filter(|(_, text)| !text.is_empty())
+        {
             write!(f, "\n  {name}: {}", text.replace('\n', "\n    "))?;
         }
         Ok(())
@@ -78,7 +82,12 @@ pub struct Facts {
 }
 
 pub fn diagnose(facts: &Facts, request: &Request) -> Vec<Finding> {
-    let mut findings = vec![engine(&facts.host), reachability(&facts.host, request), cgroup_version(&facts.host), ports(facts, request)];
+    let mut findings = vec![
+        engine(&facts.host),
+        reachability(&facts.host, request),
+        cgroup_version(&facts.host),
+        ports(facts, request),
+    ];
     match &facts.probe {
         Some(Ok(probe)) => findings.extend([
             delegation::controllers(facts, probe),
@@ -91,7 +100,10 @@ pub fn diagnose(facts: &Facts, request: &Request) -> Vec<Finding> {
             ipv6(probe, request),
             subnets(facts, probe, request),
         ]),
-        Some(Err(why)) => findings.push(Finding::ok("privileged containers", why).error("nodes are privileged containers", "remove the cause that the engine names")),
+        Some(Err(why)) => findings.push(
+            Finding::ok("privileged containers", why)
+                .error("nodes are privileged containers", "remove the cause that the engine names"),
+        ),
         None => findings.push(Finding {
             verdict: Verdict::Skipped,
             fix: "pull a node image, or name one with `--image`".into(),
@@ -103,8 +115,21 @@ pub fn diagnose(facts: &Facts, request: &Request) -> Vec<Finding> {
 
 fn engine(host: &Host) -> Finding {
     let (major, minor) = host.api_version;
-    let finding = Finding::ok("engine", format!("{} {} {}, API {major}.{minor}, kernel {}", if host.rootless { "rootless" } else { "rootful" }, host.flavor, host.version, host.kernel));
-    if host.api_version < (1, 41) { finding.error("API 1.41, for private cgroup namespaces", "upgrade to Docker 20.10 or Podman 4.3, or later") } else { finding }
+    let finding = Finding::ok(
+        "engine",
+        format!(
+            "{} {} {}, API {major}.{minor}, kernel {}",
+            if host.rootless { "rootless" } else { "rootful" },
+            host.flavor,
+            host.version,
+            host.kernel
+        ),
+    );
+    if host.api_version < (1, 41) {
+        finding.error("API 1.41, for private cgroup namespaces", "upgrade to Docker 20.10 or Podman 4.3, or later")
+    } else {
+        finding
+    }
 }
 
 fn reachability(host: &Host, request: &Request) -> Finding {
@@ -121,7 +146,8 @@ fn reachability(host: &Host, request: &Request) -> Finding {
 }
 
 fn cgroup_version(host: &Host) -> Finding {
-    let finding = Finding::ok("cgroup version", if host.cgroup_v1 { "v1, whose support Kubernetes is ending" } else { "v2" });
+    let finding =
+        Finding::ok("cgroup version", if host.cgroup_v1 { "v1, whose support Kubernetes is ending" } else { "v2" });
     if host.cgroup_v1 && host.rootless {
         let fix = "boot with `systemd.unified_cgroup_hierarchy=1`; on WSL, set `kernelCommandLine = cgroup_no_v1=all` in `.wslconfig`";
         return finding.error("v2, since v1 delegates nothing to a rootless engine", fix);
@@ -132,13 +158,20 @@ fn cgroup_version(host: &Host) -> Finding {
 fn ports(facts: &Facts, request: &Request) -> Finding {
     let ports = host_ports(request);
     let mappings = || request.spec.entries().iter().flat_map(|entry| &entry.extra_port_mappings);
-    if facts.host.rootless && facts.host.flavor == Flavor::Podman && mappings().any(|mapping| mapping.protocol == Protocol::Sctp) {
-        return Finding::ok("host ports", "the spec publishes an SCTP port").error("an engine that can, which rootless Podman cannot", "remove the mapping, or use a rootful engine");
+    if facts.host.rootless
+        && facts.host.flavor == Flavor::Podman
+        && mappings().any(|mapping| mapping.protocol == Protocol::Sctp)
+    {
+        return Finding::ok("host ports", "the spec publishes an SCTP port")
+            .error("an engine that can, which rootless Podman cannot", "remove the mapping, or use a rootful engine");
     }
     let Some(lowest) = facts.lowest_port else { return Finding::ok("host ports", "no limit is known") };
     let finding = Finding::ok("host ports", format!("the engine may publish ports from {lowest}"));
     match ports.iter().min_by_key(|(_, port)| port.port).filter(|(_, port)| port.port < lowest) {
-        Some((field, port)) => finding.error(format!("port {}, for `{field}`", port.port), format!("use a higher port, or run `sudo sysctl net.ipv4.ip_unprivileged_port_start={}`", port.port)),
+        Some((field, port)) => finding.error(
+            format!("port {}, for `{field}`", port.port),
+            format!("use a higher port, or run `sudo sysctl net.ipv4.ip_unprivileged_port_start={}`", port.port),
+        ),
         None => finding,
     }
 }
@@ -148,7 +181,10 @@ fn inotify(facts: &Facts, probe: &Probe) -> Finding {
     const IDLE: u64 = 16;
     const WORKING: u64 = 32;
     let nodes = (facts.running_nodes + facts.new_nodes) as u64;
-    let finding = Finding::ok("inotify", format!("{} instances and {} watches, for {nodes} nodes", probe.inotify_instances, probe.inotify_watches));
+    let finding = Finding::ok(
+        "inotify",
+        format!("{} instances and {} watches, for {nodes} nodes", probe.inotify_instances, probe.inotify_watches),
+    );
     let (instances, watches) = ((nodes * WORKING).next_power_of_two().max(512), 524_288);
     let mut settings = Vec::new();
     if probe.inotify_instances < nodes * WORKING {
@@ -157,8 +193,13 @@ fn inotify(facts: &Facts, probe: &Probe) -> Finding {
     if probe.inotify_watches < nodes * 2048 {
         settings.push(format!("fs.inotify.max_user_watches={watches}"));
     }
-    let needed = format!("about {WORKING} instances and 2048 watches a node; with too few, pods fail with `too many open files`");
-    let fix = format!("on the engine's machine, run `sudo sysctl {}`, and put the same in `/etc/sysctl.d/`", settings.join(" "));
+    let needed = format!(
+        "about {WORKING} instances and 2048 watches a node; with too few, pods fail with `too many open files`"
+    );
+    let fix = format!(
+        "on the engine's machine, run `sudo sysctl {}`, and put the same in `/etc/sysctl.d/`",
+        settings.join(" ")
+    );
     match settings.is_empty() {
         true => finding,
         false if probe.inotify_instances < nodes * IDLE / 2 => finding.error(needed, fix),
@@ -168,22 +209,33 @@ fn inotify(facts: &Facts, probe: &Probe) -> Finding {
 
 fn pids(probe: &Probe) -> Finding {
     match probe.pids_limit {
-        Some(limit) if limit < 4096 => Finding::ok("pids", format!("a node may have {limit} threads, though rkind asks for no limit"))
-            .warning("about 20 threads a pod", "raise `TasksMax` of the engine's service or of the user's slice, or `pids_limit` in `containers.conf`"),
+        Some(limit) if limit < 4096 => {
+            Finding::ok("pids", format!("a node may have {limit} threads, though rkind asks for no limit")).warning(
+                "about 20 threads a pod",
+                "raise `TasksMax` of the engine's service or of the user's slice, or `pids_limit` in `containers.conf`",
+            )
+        }
         Some(limit) => Finding::ok("pids", format!("{limit} threads a node")),
         None => Finding::ok("pids", "no limit"),
     }
 }
 
 fn modules(facts: &Facts, probe: &Probe, request: &Request) -> Finding {
-    let load = |modules: &str| format!("on the engine's machine, run `sudo modprobe -a {modules}`, and list them in `/etc/modules-load.d/`");
+    let load = |modules: &str| {
+        format!("on the engine's machine, run `sudo modprobe -a {modules}`, and list them in `/etc/modules-load.d/`")
+    };
     if facts.host.rootless && !probe.has_nat {
-        let finding = Finding::ok("kernel modules", "iptables has no `nat` table, and a rootless node cannot load modules");
-        return finding.error("NAT, for Services", load("ip_tables iptable_nat ip6_tables ip6table_nat nf_tables nft_compat nft_chain_nat"));
+        let finding =
+            Finding::ok("kernel modules", "iptables has no `nat` table, and a rootless node cannot load modules");
+        return finding.error(
+            "NAT, for Services",
+            load("ip_tables iptable_nat ip6_tables ip6table_nat nf_tables nft_compat nft_chain_nat"),
+        );
     }
     if request.spec.networking.kube_proxy_mode == KubeProxyMode::Ipvs && !probe.has_ipvs {
         let finding = Finding::ok("kernel modules", "the kernel has no IPVS");
-        return finding.error("`ip_vs`, for `kubeProxyMode: ipvs`", format!("use another mode; or, {}", load("ip_vs ip_vs_rr")));
+        return finding
+            .error("`ip_vs`, for `kubeProxyMode: ipvs`", format!("use another mode; or, {}", load("ip_vs ip_vs_rr")));
     }
     Finding::ok("kernel modules", "none is missing")
 }
@@ -193,16 +245,28 @@ fn subordinate_ids(host: &Host, probe: &Probe) -> Finding {
         return Finding::ok("subordinate IDs", "not needed");
     }
     let finding = Finding::ok("subordinate IDs", format!("{} user IDs are mapped", probe.mapped_users));
-    let restart = if host.flavor == Flavor::Podman { "podman system migrate" } else { "systemctl --user restart docker" };
+    let restart =
+        if host.flavor == Flavor::Podman { "podman system migrate" } else { "systemctl --user restart docker" };
     let fix = format!("give your user a free range of 65536 in `/etc/subuid` and `/etc/subgid`, then run `{restart}`");
-    if probe.mapped_users < 65_536 { finding.error("65536, since CoreDNS and others run as user 65532 or above", fix) } else { finding }
+    if probe.mapped_users < 65_536 {
+        finding.error("65536, since CoreDNS and others run as user 65532 or above", fix)
+    } else {
+        finding
+    }
 }
 
 fn memory(facts: &Facts, probe: &Probe, request: &Request) -> Finding {
-    let control_planes = names::nodes(&request.name, &request.spec).iter().filter(|node| node.role == Role::ControlPlane).count().min(facts.new_nodes);
+    let control_planes = names::nodes(&request.name, &request.spec)
+        .iter()
+        .filter(|node| node.role == Role::ControlPlane)
+        .count()
+        .min(facts.new_nodes);
     let needed = ((control_planes * 450 + facts.new_nodes * 150) as u64) << 20;
     let finding = Finding::ok("memory", format!("{} available", show_bytes(probe.memory_available)));
-    let (text, fix) = (format!("about {} for the new nodes", show_bytes(needed)), "stop other clusters, ask for fewer nodes, or give the engine's VM more");
+    let (text, fix) = (
+        format!("about {} for the new nodes", show_bytes(needed)),
+        "stop other clusters, ask for fewer nodes, or give the engine's VM more",
+    );
     match probe.memory_available < needed {
         true if facts.host.memory > 0 && facts.host.memory < needed => finding.error(text, fix),
         true => finding.warning(text, fix),
@@ -212,7 +276,8 @@ fn memory(facts: &Facts, probe: &Probe, request: &Request) -> Finding {
 
 fn disk(probe: &Probe) -> Finding {
     let finding = Finding::ok("disk", format!("{} free for the engine", show_bytes(probe.disk_available)));
-    let (needed, fix) = ("about 1.5 GiB for an image's cache and etcd", "free some space; `rkind cache prune` removes unused caches");
+    let (needed, fix) =
+        ("about 1.5 GiB for an image's cache and etcd", "free some space; `rkind cache prune` removes unused caches");
     match probe.disk_available >> 20 {
         ..200 => finding.error(needed, fix),
         200..1536 => finding.warning(needed, fix),
@@ -221,7 +286,10 @@ fn disk(probe: &Probe) -> Finding {
 }
 
 fn ipv6(probe: &Probe, request: &Request) -> Finding {
-    let (family, finding) = (request.spec.networking.ip_family, Finding::ok("IPv6", if probe.has_ipv6 { "available" } else { "the kernel has it off" }));
+    let (family, finding) = (
+        request.spec.networking.ip_family,
+        Finding::ok("IPv6", if probe.has_ipv6 { "available" } else { "the kernel has it off" }),
+    );
     if probe.has_ipv6 || family == IpFamily::Ipv4 {
         return finding;
     }
@@ -231,20 +299,42 @@ fn ipv6(probe: &Probe, request: &Request) -> Finding {
 fn subnets(facts: &Facts, probe: &Probe, request: &Request) -> Finding {
     let (networking, own_network) = (&request.spec.networking, names::own_network(&request.name));
     let is_engines = |route: &IpNet| facts.networks.iter().any(|(_, range)| range == route);
-    let routes = || probe.routes.iter().filter(|(_, route)| !is_engines(route)).map(|(device, route)| (format!("the host's route on `{device}`"), *route));
-    let networks = || facts.networks.iter().filter(|(name, _)| *name != own_network).map(|(name, range)| (format!("the engine's network `{name}`"), *range));
-    let clash = |list: &str, others: Vec<(String, IpNet)>| {
-        let mut pairs = ranges(list).into_iter().flat_map(|ours| others.iter().map(move |(name, theirs)| (ours, name, theirs)));
-        pairs.find(|(ours, _, theirs)| overlap(ours, theirs)).map(|(ours, name, theirs)| format!("`{ours}` overlaps `{theirs}`, {name}"))
+    let routes = || {
+        probe
+            .routes
+            .iter()
+            .filter(|(_, route)| !is_engines(route))
+            .map(|(device, route)| (format!("the host's route on `{device}`"), *route))
     };
-    if let Some(seen) = clash(networking.node_subnet.as_deref().unwrap_or_default(), networks().chain(routes()).collect()) {
-        return Finding::ok("subnets", seen).error("a range that nothing else uses", "choose another `networking.nodeSubnet`");
+    let networks = || {
+        facts
+            .networks
+            .iter()
+            .filter(|(name, _)| *name != own_network)
+            .map(|(name, range)| (format!("the engine's network `{name}`"), *range))
+    };
+    let clash = |list: &str, others: Vec<(String, IpNet)>| {
+        let mut pairs =
+            ranges(list).into_iter().flat_map(|ours| others.iter().map(move |(name, theirs)| (ours, name, theirs)));
+        pairs
+            .find(|(ours, _, theirs)| overlap(ours, theirs))
+            .map(|(ours, name, theirs)| format!("`{ours}` overlaps `{theirs}`, {name}"))
+    };
+    if let Some(seen) =
+        clash(networking.node_subnet.as_deref().unwrap_or_default(), networks().chain(routes()).collect())
+    {
+        return Finding::ok("subnets", seen)
+            .error("a range that nothing else uses", "choose another `networking.nodeSubnet`");
     }
-    let shared = facts.networks.iter().filter(|(name, _)| name == names::SHARED_NETWORK && networking.node_subnet.is_none());
+    let shared =
+        facts.networks.iter().filter(|(name, _)| name == names::SHARED_NETWORK && networking.node_subnet.is_none());
     for (_, range) in shared {
         if let Some(seen) = clash(&range.to_string(), routes().collect()) {
             let finding = Finding::ok("subnets", format!("the nodes' range {seen}"));
-            return finding.warning("a range that hides nothing from the host", "set `networking.nodeSubnet`, and remove the network `kind`");
+            return finding.warning(
+                "a range that hides nothing from the host",
+                "set `networking.nodeSubnet`, and remove the network `kind`",
+            );
         }
     }
     Finding::ok("subnets", "no overlap")

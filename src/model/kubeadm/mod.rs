@@ -46,7 +46,8 @@ impl Documents {
         fn visit(value: &mut Value, bindings: &[(&str, String)]) {
             match value {
                 Value::String(text) => {
-                    let bound = |part| bindings.iter().find(|(from, _)| *from == part).map_or(part, |(_, to)| to.as_str());
+                    let bound =
+                        |part| bindings.iter().find(|(from, _)| *from == part).map_or(part, |(_, to)| to.as_str());
                     *text = text.split(',').map(bound).collect::<Vec<_>>().join(",");
                 }
                 Value::Array(items) => items.iter_mut().for_each(|item| visit(item, bindings)),

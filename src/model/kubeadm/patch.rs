@@ -29,23 +29,43 @@ pub fn parse(parent: &Field, merges: &[String], json: &[TargetedJsonPatch], prob
     for (index, text) in merges.iter().enumerate() {
         let field = parent.key("kubeadmConfigPatches").index(index);
         match yaml::values(text) {
-            Ok(documents) if documents.iter().all(Value::is_object) => patches.extend(documents.into_iter().map(|body| {
-                let header = |key| body.get(key).and_then(Value::as_str).unwrap_or_default().to_owned();
-                Patch { field: field.clone(), kind: header("kind"), api_version: header("apiVersion"), body: Body::Merge(body) }
-            })),
-            Ok(_) => problems.push(field.error("the patch is not a mapping", "start it with a line such as `kind: ClusterConfiguration`")),
-            Err(error) => problems.push(field.error(format!("the patch is not YAML: {error}"), "lines count from the patch's first")),
+            Ok(documents) if documents.iter().all(Value::is_object) => {
+                patches.extend(documents.into_iter().map(|body| {
+                    let header = |key| body.get(key).and_then(Value::as_str).unwrap_or_default().to_owned();
+                    Patch {
+                        field: field.clone(),
+                        kind: header("kind"),
+                        api_version: header("apiVersion"),
+                        body: Body::Merge(body),
+                    }
+                }))
+            }
+            Ok(_) => problems.push(
+                field.error("the patch is not a mapping", "start it with a line such as `kind: ClusterConfiguration`"),
+            ),
+            Err(error) => problems
+                .push(field.error(format!("the patch is not YAML: {error}"), "lines count from the patch's first")),
         }
     }
     for (index, target) in json.iter().enumerate() {
         let field = parent.key("kubeadmConfigPatchesJSON6902").index(index);
-        let api_version = if target.group.is_empty() { target.version.clone() } else { format!("{}/{}", target.group, target.version) };
+        let api_version = if target.group.is_empty() {
+            target.version.clone()
+        } else {
+            format!("{}/{}", target.group, target.version)
+        };
         let operations = yaml::values(&target.patch).and_then(|documents| {
             serde_json::from_value(documents.into_iter().next().unwrap_or(json!([]))).map_err(|error| error.to_string())
         });
         match operations {
-            Ok(operations) => patches.push(Patch { field, kind: target.kind.clone(), api_version, body: Body::Json(operations) }),
-            Err(error) => problems.push(field.key("patch").error(format!("not a JSON patch: {error}"), "write a list of `op`, `path` and `value`")),
+            Ok(operations) => {
+                patches.push(Patch { field, kind: target.kind.clone(), api_version, body: Body::Json(operations) })
+            }
+            Err(error) => problems.push(
+                field
+                    .key("patch")
+                    .error(format!("not a JSON patch: {error}"), "write a list of `op`, `path` and `value`"),
+            ),
         }
     }
     patches
@@ -53,7 +73,8 @@ pub fn parse(parent: &Field, merges: &[String], json: &[TargetedJsonPatch], prob
 
 impl Patch {
     pub fn matches(&self, document: &Value) -> bool {
-        document["kind"] == self.kind.as_str() && (self.api_version.is_empty() || document["apiVersion"] == self.api_version.as_str())
+        document["kind"] == self.kind.as_str()
+            && (self.api_version.is_empty() || document["apiVersion"] == self.api_version.as_str())
     }
 
     pub fn mentions(&self, word: &str) -> bool {
@@ -70,7 +91,10 @@ impl Patch {
         match &self.body {
             Body::Merge(patch) => merge(document, patch),
             Body::Json(operations) => json_patch::patch(document, operations).map_err(|error| {
-                self.field.error(format!("the patch does not apply: {error}"), "`rkind render` shows the document without this patch")
+                self.field.error(
+                    format!("the patch does not apply: {error}"),
+                    "`rkind render` shows the document without this patch",
+                )
             })?,
         }
         let has_header = document["kind"] == self.kind.as_str();
@@ -106,7 +130,9 @@ fn merge_value(target: &mut Value, patch: &Value, flags_are_lists: bool) {
                 target[key] = all.into();
             }
             ("extraArgs" | "kubeletExtraArgs", Value::Null) if flags_are_lists => {}
-            ("extraArgs" | "kubeletExtraArgs", Value::Array(_) | Value::Object(_)) => merge_flags(&mut target[key], change, flags_are_lists),
+            ("extraArgs" | "kubeletExtraArgs", Value::Array(_) | Value::Object(_)) => {
+                merge_flags(&mut target[key], change, flags_are_lists)
+            }
             (_, Value::Null) => drop(target.as_object_mut().and_then(|fields| fields.shift_remove(key))),
             _ => merge_value(&mut target[key], change, flags_are_lists),
         }
@@ -116,7 +142,10 @@ fn merge_value(target: &mut Value, patch: &Value, flags_are_lists: bool) {
 fn flags(arguments: &Value) -> Vec<(String, Value)> {
     match arguments {
         Value::Object(map) => map.clone().into_iter().collect(),
-        Value::Array(list) => list.iter().map(|flag| (flag["name"].as_str().unwrap_or_default().to_owned(), flag["value"].clone())).collect(),
+        Value::Array(list) => list
+            .iter()
+            .map(|flag| (flag["name"].as_str().unwrap_or_default().to_owned(), flag["value"].clone()))
+            .collect(),
         _ => Vec::new(),
     }
 }

@@ -24,7 +24,12 @@ pub fn own_document(documents: &Documents, first: bool) -> &Value {
     documents.of(if first { INIT } else { JOIN })
 }
 
-pub fn configuration(documents: &Documents, first: bool, sole_control_plane: bool, etcd: Option<&EtcdPeers>) -> Documents {
+pub fn configuration(
+    documents: &Documents,
+    first: bool,
+    sole_control_plane: bool,
+    etcd: Option<&EtcdPeers>,
+) -> Documents {
     let mut cluster = documents.of(CLUSTER).clone();
     tune(&mut cluster, sole_control_plane);
     if let Some(peers) = etcd.filter(|_| !has_external_etcd(documents)) {
@@ -40,7 +45,11 @@ pub fn configuration(documents: &Documents, first: bool, sole_control_plane: boo
     if !first {
         let join = documents.of(JOIN);
         let local_endpoint = join.pointer("/controlPlane/localAPIEndpoint");
-        for (key, value) in [("nodeRegistration", join.get("nodeRegistration")), ("patches", join.get("patches")), ("localAPIEndpoint", local_endpoint)] {
+        for (key, value) in [
+            ("nodeRegistration", join.get("nodeRegistration")),
+            ("patches", join.get("patches")),
+            ("localAPIEndpoint", local_endpoint),
+        ] {
             if let Some(value) = value {
                 init[key] = value.clone();
             }

@@ -21,7 +21,8 @@ mod filters {
     pub fn quote<T: serde::Serialize>(value: T, _: &dyn askama::Values) -> askama::Result<String> {
         let json = serde_json::to_string(&value).map_err(askama::Error::custom)?;
         // YAML forbids, or reads as line breaks, some characters that JSON leaves bare.
-        let is_special = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+        let is_special =
+            |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
         Ok(json.chars().map(|c| if is_special(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() }).collect())
     }
 }
@@ -112,7 +113,11 @@ pub fn documents(request: &Request, node: &NodeName, version: &Version, settings
         dual_stack_gate: settings.dual_stack_gate,
         api_names,
         api_server_args: flags(&[Some(("runtime-config", pairs(&request.spec.runtime_config))), gates.clone()]),
-        controller_manager_args: flags(&[gates.clone(), Some(("enable-hostpath-provisioner", "true".into())), bind("::")]),
+        controller_manager_args: flags(&[
+            gates.clone(),
+            Some(("enable-hostpath-provisioner", "true".into())),
+            bind("::"),
+        ]),
         scheduler_args: flags(&[gates, bind("::1")]),
         kubelet_args: vec![
             ("node-ip", addresses.join(",")),

@@ -17,7 +17,8 @@ pub fn to_value(node: &Node, schema: &Value, field: &Field, problems: &mut Vec<P
         (Content::List(items), "array") => {
             // A refused item keeps its place, so that later reports name the right index.
             let item = |(index, item)| {
-                to_value(item, &schema["items"], &field.index(index), problems).unwrap_or_else(|| blank(&schema["items"]))
+                to_value(item, &schema["items"], &field.index(index), problems)
+                    .unwrap_or_else(|| blank(&schema["items"]))
             };
             Ok(items.iter().enumerate().map(item).collect())
         }
@@ -58,7 +59,9 @@ fn to_object(node: &Node, schema: &Value, field: &Field, problems: &mut Vec<Prob
         let child = field.key(&entry.key);
         let value = match (schema["properties"].get(&entry.key), &schema["additionalProperties"]) {
             (Some(known), _) => to_value(&entry.value, known, &child, problems),
-            (None, any @ Value::Object(_)) => to_value(&entry.value, any, &child, problems).or_else(|| Some(blank(any))),
+            (None, any @ Value::Object(_)) => {
+                to_value(&entry.value, any, &child, problems).or_else(|| Some(blank(any)))
+            }
             (None, Value::Bool(false)) => {
                 problems.push(unknown_field(&entry.key, schema, &child));
                 None
@@ -111,7 +114,9 @@ fn to_integer(text: &str, schema: &Value, field: &Field) -> Result<Value, Proble
     let fix = format!("write a whole number from {min} to {max}");
     match text.parse::<i64>() {
         // YAML 1.1 reads this as octal and YAML 1.2 as decimal.
-        Ok(number) if number != 0 && text.starts_with('0') => Err(field.error(format!("`{text}` could be octal"), "remove the leading zero")),
+        Ok(number) if number != 0 && text.starts_with('0') => {
+            Err(field.error(format!("`{text}` could be octal"), "remove the leading zero"))
+        }
         Ok(number) if (min..=max).contains(&number) => Ok(number.into()),
         Ok(_) => Err(field.error(format!("{text} is out of range"), fix)),
         Err(_) => Err(field.error(format!("`{text}` is not a whole number"), fix)),

@@ -42,6 +42,10 @@ pub struct Request {
     pub name: String,
     pub spec: ClusterSpec,
     pub dialect: Dialect,
+    /// The operator's resource that asks, as `namespace/name`.
+    pub owner: Option<String>,
+    /// The name that it is applied under, by which `--prune` finds it.
+    pub set: Option<String>,
 }
 
 impl Request {
@@ -97,7 +101,9 @@ impl Reading {
             Some("rkind.dev") => Dialect::Manifest,
             Some("kind.x-k8s.io" | "kind.sigs.k8s.io") => Dialect::KindConfig,
             // The header is missing or misspelt, which the schema then reports.
-            _ if kind == "Cluster" && !api_version.contains('.') || kind.is_empty() && api_version.is_empty() && document.get("nodes").is_some() => {
+            _ if kind == "Cluster" && !api_version.contains('.')
+                || kind.is_empty() && api_version.is_empty() && document.get("nodes").is_some() =>
+            {
                 if document.get("spec").is_some() { Dialect::Manifest } else { Dialect::KindConfig }
             }
             _ => return self.skipped += 1,
@@ -107,7 +113,9 @@ impl Reading {
         let request = to_request(document, dialect, overrides, &mut shape_problems);
         // A value that was refused has been left out, which must not be reported again.
         let mut problems: Vec<Problem> = validate::check(&request);
-        let is_new = |problem: &Problem| !shape_problems.iter().any(|earlier| origin.absolute(&problem.field).0.starts_with(&earlier.field.0));
+        let is_new = |problem: &Problem| {
+            !shape_problems.iter().any(|earlier| origin.absolute(&problem.field).0.starts_with(&earlier.field.0))
+        };
         problems.retain(is_new);
         let valid = !has_errors(&shape_problems) && !has_errors(&problems);
         let first = self.diagnostics.len();
@@ -139,7 +147,7 @@ fn to_request(document: &Node, dialect: Dialect, overrides: &Overrides, problems
         spec.override_image(image);
     }
     let name = overrides.name.as_deref().or(name.as_str()).unwrap_or(DEFAULT_NAME).to_owned();
-    Request { name, spec, dialect }
+    Request { name, spec, dialect, owner: None, set: None }
 }
 
 fn kind_config_schema() -> Value {

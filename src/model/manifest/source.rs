@@ -51,7 +51,8 @@ impl Place {
             let opening = item.entries().first().map_or(&item.span, |entry| &entry.key_span);
             (Segment::Index(index), Self::of(item, opening.clone()))
         };
-        let entry = |entry: &yaml::Entry| (Segment::Key(entry.key.clone()), Self::of(&entry.value, entry.key_span.clone()));
+        let entry =
+            |entry: &yaml::Entry| (Segment::Key(entry.key.clone()), Self::of(&entry.value, entry.key_span.clone()));
         let children = node.items().iter().enumerate().map(item).chain(node.entries().iter().map(entry));
         Self { span, children: children.collect() }
     }
@@ -124,7 +125,8 @@ impl Diagnostic {
         let (line_start, line) = line_at(&self.source.text, self.span.start);
         let start = (self.span.start - line_start).min(line.len());
         let end = (self.span.end - line_start).min(line.len());
-        let shown = if crate::model::containerd::mentions_secret(line) { "(not shown: it may hold a secret)" } else { line };
+        let shown =
+            if crate::model::containerd::mentions_secret(line) { "(not shown: it may hold a secret)" } else { line };
         let marked = if shown == line { start..end } else { 0..shown.len() };
         let snippet = Snippet::source(shown).path(&self.source.path).line_start(self.line());
         let report = level

@@ -5,6 +5,10 @@ use crate::model::setup::Immutable;
 pub enum Blocked {
     #[error("kind made the cluster `{0}`, and rkind changes only its own")]
     Foreign(String),
+    #[error("node(s) already exist for a cluster with the name {0:?}")]
+    Exists(String),
+    #[error("the cluster `{cluster}` belongs to {}", .owner.as_ref().map_or("the command line".into(), |owner| format!("the operator's resource `{owner}`")))]
+    Owned { cluster: String, owner: Option<String> },
     #[error("{} cannot change from `{}` to `{}` in place: {}", .0.field, .0.from, .0.to, .0.because)]
     Immutable(Immutable),
     #[error("the last copy of etcd's data or of the cluster's keys is gone: {0}")]
@@ -20,7 +24,12 @@ pub enum Blocked {
 impl Blocked {
     pub fn fix(&self) -> &'static str {
         match self {
-            Self::Foreign(_) => "choose another name, or delete that cluster first",
+            Self::Foreign(_) | Self::Exists(_) | Self::Owned { owner: None, .. } => {
+                "choose another name, or delete that cluster first"
+            }
+            Self::Owned { .. } => {
+                "change or delete that resource; if its management cluster is gone, run `rkind delete cluster --force`"
+            }
             Self::Immutable(_) => "undo the edit, or pass `--allow-data-loss` to rebuild the cluster empty",
             Self::DataGone(_) | Self::QuorumLost { .. } => "pass `--allow-data-loss` to rebuild the cluster empty",
             Self::BoundVolume { .. } => "delete the claim first, or pass `--allow-data-loss`",
@@ -31,7 +40,7 @@ impl Blocked {
     /// The reason of the `Stalled` condition.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Foreign(_) => "NotOwned",
+            Self::Foreign(_) | Self::Exists(_) | Self::Owned { .. } => "NotOwned",
             Self::Immutable(_) => "NeedsRebuild",
             Self::DataGone(_) | Self::QuorumLost { .. } => "DataLost",
             Self::BoundVolume { .. } | Self::OutsideVolumes { .. } => "WouldLoseData",

@@ -9,7 +9,9 @@ use super::{Blocked, Policy, Step, Wait, next_stage, target};
 use crate::model::addressing::{Addresses, Network};
 use crate::model::api::Role;
 use crate::model::desired::Desired;
-use crate::model::inventory::{Applied, Balancer, Birth, Container, Identity, Inventory, Marks, Member, Node, State, Workload};
+use crate::model::inventory::{
+    Applied, Balancer, Birth, Container, Identity, Inventory, Marks, Member, Node, State, Workload,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -62,7 +64,14 @@ impl Future {
             Step::Found(names) => {
                 let balancer = Addresses { v4: Ipv4Addr::UNSPECIFIED, v6: None };
                 let network = Network { name: String::new(), v4: Default::default(), v6: None };
-                self.inventory.identity = Some(Identity { foundation: self.desired.foundation.clone(), network, balancer, api_port: 0 });
+                self.inventory.identity = Some(Identity {
+                    foundation: self.desired.foundation.clone(),
+                    network,
+                    balancer,
+                    api_port: 0,
+                    owner: self.desired.request.owner.clone(),
+                    founded_by: self.run.clone(),
+                });
                 self.inventory.scratch = Some(self.run.clone());
                 self.reserve(names);
             }
@@ -86,8 +95,12 @@ impl Future {
             Step::Await(wait) => self.recover(wait),
             Step::Publish | Step::Record => {
                 let wanted = target::record(&self.desired);
-                let old_request = self.inventory.record.take().map(|record| record.request).filter(|_| *step == Step::Publish);
-                self.inventory.record = Some(crate::model::inventory::Record { request: old_request.unwrap_or(wanted.request.clone()), ..wanted });
+                let old_request =
+                    self.inventory.record.take().map(|record| record.request).filter(|_| *step == Step::Publish);
+                self.inventory.record = Some(crate::model::inventory::Record {
+                    request: old_request.unwrap_or(wanted.request.clone()),
+                    ..wanted
+                });
             }
             Step::Register(name) => self.register(name),
             Step::RemoveMember { id, .. } => self.members().retain(|member| member.id != *id),
@@ -110,7 +123,8 @@ impl Future {
             node.image.id = reference.to_owned();
             // Its containerd configuration cannot be known yet, so it is taken as unchanged.
             let applied = self.inventory.nodes.get(&node.name).and_then(Node::applied);
-            node.setup.container.containerd = applied.map(|applied| applied.setup.container.containerd.clone()).unwrap_or_default();
+            node.setup.container.containerd =
+                applied.map(|applied| applied.setup.container.containerd.clone()).unwrap_or_default();
         }
     }
 
@@ -125,20 +139,32 @@ impl Future {
         }
         for (index, node) in self.desired.nodes.iter().enumerate().filter(|(_, node)| names.contains(&node.name)) {
             let addresses = Addresses { v4: Ipv4Addr::from(index as u32 + 1), v6: None };
-            let birth = Birth { name: node.name.clone(), role: node.role, addresses, image: node.image.clone(), cached: false };
-            self.inventory.nodes.insert(node.name.clone(), Node { birth, has_data: true, has_identity: true, container: None, marks: Some(Marks::default()) });
+            let birth =
+                Birth { name: node.name.clone(), role: node.role, addresses, image: node.image.clone(), cached: false };
+            self.inventory.nodes.insert(
+                node.name.clone(),
+                Node { birth, has_data: true, has_identity: true, container: None, marks: Some(Marks::default()) },
+            );
         }
     }
 
     fn make_container(&mut self, name: &str, state: State) {
         let shape = target::setup(&self.desired, &self.inventory, name).container;
-        let container = Container { state, shape: shape.digest(), holds_endpoint: shape.endpoint.is_some(), ..Container::default() };
+        let container = Container {
+            state,
+            shape: shape.digest(),
+            holds_endpoint: shape.endpoint.is_some(),
+            ..Container::default()
+        };
         self.inventory.nodes.entry(name.to_owned()).and_modify(|node| node.container = Some(container));
     }
 
     fn mark_applied(&mut self, name: &str) {
         let applied = Applied { setup: target::setup(&self.desired, &self.inventory, name), etcd: None };
-        self.inventory.nodes.entry(name.to_owned()).and_modify(|node| node.marks = Some(Marks { applied: Some(applied), ..Marks::default() }));
+        self.inventory
+            .nodes
+            .entry(name.to_owned())
+            .and_modify(|node| node.marks = Some(Marks { applied: Some(applied), ..Marks::default() }));
     }
 
     fn set_state(&mut self, name: &str, state: State) {
@@ -150,12 +176,15 @@ impl Future {
     }
 
     fn balance(&mut self) {
-        let container = Container { state: State::Running, shape: target::balancer_shape(&self.desired), ..Container::default() };
-        self.inventory.balancer = Some(Balancer { container, config: target::balancer_config(&self.desired, &self.inventory) });
+        let container =
+            Container { state: State::Running, shape: target::balancer_shape(&self.desired), ..Container::default() };
+        self.inventory.balancer =
+            Some(Balancer { container, config: target::balancer_config(&self.desired, &self.inventory) });
     }
 
     fn configure(&mut self, name: &str) {
-        let held_endpoint = self.inventory.nodes[name].container.as_ref().is_some_and(|container| container.holds_endpoint);
+        let held_endpoint =
+            self.inventory.nodes[name].container.as_ref().is_some_and(|container| container.holds_endpoint);
         self.make_container(name, State::Running);
         self.mark_applied(name);
         match self.inventory.nodes[name].container.as_ref().is_some_and(|container| container.holds_endpoint) {
@@ -175,7 +204,13 @@ impl Future {
     fn join_etcd(&mut self, name: &str) {
         let addresses = self.inventory.nodes[name].birth.addresses;
         self.members().retain(|member| !addresses.contains(member.address));
-        self.members().push(Member { id: name.to_owned(), name: name.to_owned(), address: addresses.v4.into(), learner: false, healthy: true });
+        self.members().push(Member {
+            id: name.to_owned(),
+            name: name.to_owned(),
+            address: addresses.v4.into(),
+            learner: false,
+            healthy: true,
+        });
     }
 
     fn register(&mut self, name: &str) {
@@ -198,7 +233,8 @@ impl Future {
                 self.join_etcd(&name);
             }
         }
-        let has_node: Vec<bool> = self.inventory.etcd.iter().flatten().map(|member| self.inventory.node_of(member).is_some()).collect();
+        let has_node: Vec<bool> =
+            self.inventory.etcd.iter().flatten().map(|member| self.inventory.node_of(member).is_some()).collect();
         self.members().iter_mut().zip(has_node).for_each(|(member, has_node)| member.healthy = has_node);
         self.inventory.workload.get_or_insert_with(Workload::default);
     }

@@ -21,4 +21,6 @@ pub struct Policy {
     pub allow_data_loss: bool,
     /// Names this run, which may carry on only with a first start that it began itself.
     pub run: String,
+    /// The cluster must be this run's own: volumes that another left are not healed from.
+    pub fresh: bool,
 }

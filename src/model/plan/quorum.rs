@@ -22,7 +22,8 @@ pub fn before_adding(members: &[Member]) -> Vec<String> {
 /// Both the present members and those that stay must have a quorum.
 pub fn before_removing(members: &[Member], id: &str) -> Vec<String> {
     let staying = || voters(members).filter(|member| member.id != id);
-    let has_quorum = |group: Vec<&Member>| group.iter().filter(|member| member.healthy).count() >= majority(group.len());
+    let has_quorum =
+        |group: Vec<&Member>| group.iter().filter(|member| member.healthy).count() >= majority(group.len());
     match (has_quorum(voters(members).collect()), has_quorum(staying().collect())) {
         (true, true) => Vec::new(),
         _ => unhealthy(voters(members)),

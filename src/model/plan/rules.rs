@@ -62,8 +62,18 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn clear_the_ground(&self) -> Verdict {
-        if self.inventory.foreign {
-            return Err(vec![Blocked::Foreign(self.desired.name().to_owned())]);
+        if let Some(refusal) = self.inventory.refusal_of(self.desired.name(), self.desired.request.owner.as_deref()) {
+            return Err(vec![refusal]);
+        }
+        if self.policy.fresh
+            && self.inventory.identity.as_ref().is_some_and(|identity| identity.founded_by != self.policy.run)
+        {
+            return match self.inventory.containers().next() {
+                Some(_) => Err(vec![Blocked::Exists(self.desired.name().to_owned())]),
+                None => {
+                    stage([Step::Wipe { because: "only volumes are left of an earlier cluster of this name".into() }])
+                }
+            };
         }
         let abandoned = self.inventory.scratch.as_ref().is_some_and(|run| *run != self.policy.run);
         stage(abandoned.then(|| Step::Wipe { because: "an earlier run left it half made or half deleted".into() }))
@@ -75,16 +85,30 @@ impl Planner<'_> {
     }
 
     fn rebuild(&self) -> Verdict {
-        let Some(identity) = self.inventory.identity.as_ref().filter(|_| self.inventory.scratch.is_none()) else { return Ok(None) };
+        let Some(identity) = self.inventory.identity.as_ref().filter(|_| self.inventory.scratch.is_none()) else {
+            return Ok(None);
+        };
         let mut changes = self.desired.foundation.changes_from(&identity.foundation);
-        for (wanted, node) in self.desired.nodes.iter().filter_map(|wanted| Some((wanted, self.inventory.nodes.get(&wanted.name)?))) {
+        for (wanted, node) in
+            self.desired.nodes.iter().filter_map(|wanted| Some((wanted, self.inventory.nodes.get(&wanted.name)?)))
+        {
             let (old, new) = (&node.birth.image, &wanted.image);
             if node.birth.role != wanted.role {
                 let (from, to) = (node.birth.role.to_string(), wanted.role.to_string());
-                changes.push(Immutable { field: format!("the role of {}", wanted.name), from, to, because: "a node keeps its role for life" });
+                changes.push(Immutable {
+                    field: format!("the role of {}", wanted.name),
+                    from,
+                    to,
+                    because: "a node keeps its role for life",
+                });
             } else if old.id != new.id && (old.reference != new.reference || old.version != new.version) {
                 let (from, to) = (old.reference.clone(), new.reference.clone());
-                changes.push(Immutable { field: format!("the image of {}", wanted.name), from, to, because: "rkind does not upgrade nodes" });
+                changes.push(Immutable {
+                    field: format!("the image of {}", wanted.name),
+                    from,
+                    to,
+                    because: "rkind does not upgrade nodes",
+                });
             }
         }
         let mut reasons: Vec<Blocked> = changes.into_iter().map(Blocked::Immutable).collect();
@@ -104,25 +128,37 @@ impl Planner<'_> {
         }
         let lost_with_container = |node: &Node| {
             let setup = &node.applied()?.setup;
-            let folder = if node.is(State::Created) { setup.exposed_etcd() } else { setup.volatile_etcd().filter(|_| node.is(State::Stopped)) };
+            let folder = if node.is(State::Created) {
+                setup.exposed_etcd()
+            } else {
+                setup.volatile_etcd().filter(|_| node.is(State::Stopped))
+            };
             folder.map(str::to_owned)
         };
         if let Some(folders) = copies.map(|(_, node)| lost_with_container(node)).collect::<Option<Vec<_>>>() {
             return Some(Blocked::DataGone(format!("it was in `{}`, outside the node's volumes", folders[0])));
         }
         let (left, members) = self.surviving_voters();
-        (left.len() > 1 && left.len() < quorum::majority(members)).then_some(Blocked::QuorumLost { left: left.len(), members })
+        (left.len() > 1 && left.len() < quorum::majority(members))
+            .then_some(Blocked::QuorumLost { left: left.len(), members })
     }
 
     fn etcd_at_stake(&self) -> Option<Blocked> {
-        self.inventory.control_planes().filter(|(_, node)| !node.is(State::Stopped) && !node.is(State::Created)).find_map(|(name, node)| {
-            let setup = &node.applied()?.setup;
-            let (action, path) = match self.desired.request.spec.stopped {
-                true => ("stopping", setup.volatile_etcd()?),
-                false => ("replacing the container of", setup.exposed_etcd().filter(|_| self.needs_new_container(name, node))?),
-            };
-            Some(Blocked::OutsideVolumes { action, node: name.clone(), what: "etcd's data".into(), path: path.to_owned() })
-        })
+        if self.desired.request.spec.stopped {
+            return self.inventory.lost_by_stopping();
+        }
+        self.inventory
+            .control_planes()
+            .filter(|(name, node)| !node.is(State::Created) && self.needs_new_container(name, node))
+            .find_map(|(name, node)| {
+                let path = node.applied()?.setup.exposed_etcd()?.to_owned();
+                Some(Blocked::OutsideVolumes {
+                    action: "replacing the container of",
+                    node: name.clone(),
+                    what: "etcd's data".into(),
+                    path,
+                })
+            })
     }
 
     /// A new cluster's nodes, etcd members included, all start together.
@@ -137,7 +173,13 @@ impl Planner<'_> {
         if let Some(steps) = self.restore_containers()? {
             return Ok(Some(steps));
         }
-        stage(self.needs_balancer().then_some(Step::Balance).into_iter().chain(names().map(Step::Provision)).chain([Step::Bootstrap]))
+        stage(
+            self.needs_balancer()
+                .then_some(Step::Balance)
+                .into_iter()
+                .chain(names().map(Step::Provision))
+                .chain([Step::Bootstrap]),
+        )
     }
 
     /// Other changes wait until the cluster runs again.
@@ -146,17 +188,33 @@ impl Planner<'_> {
             return Ok(None);
         }
         let is_up = |state| matches!(state, State::Running | State::Paused);
-        let nodes = self.inventory.nodes.iter().filter(|(_, node)| node.container.as_ref().is_some_and(|container| is_up(container.state)));
-        let balancer = self.inventory.balancer.iter().filter(|balancer| is_up(balancer.container.state)).map(|_| names::balancer(self.desired.name()));
+        let nodes = self
+            .inventory
+            .nodes
+            .iter()
+            .filter(|(_, node)| node.container.as_ref().is_some_and(|container| is_up(container.state)));
+        let balancer = self
+            .inventory
+            .balancer
+            .iter()
+            .filter(|balancer| is_up(balancer.container.state))
+            .map(|_| names::balancer(self.desired.name()));
         Ok(Some(nodes.map(|(name, _)| name.clone()).chain(balancer).map(Step::Stop).collect()))
     }
 
     fn restore_containers(&self) -> Verdict {
-        let kept = || self.inventory.nodes.iter().filter(|(name, node)| node.has_data && (self.is_wanted(name) || node.birth.role == Role::ControlPlane));
+        let kept = || {
+            self.inventory
+                .nodes
+                .iter()
+                .filter(|(name, node)| node.has_data && (self.is_wanted(name) || node.birth.role == Role::ControlPlane))
+        };
         if !self.inventory.has_record_volume || kept().any(|(_, node)| !node.has_identity) {
             return stage([Step::Reserve(Vec::new())]);
         }
-        let missing = kept().filter(|(name, node)| node.container.is_none() || node.is(State::Created) && self.needs_new_container(name, node));
+        let missing = kept().filter(|(name, node)| {
+            node.container.is_none() || node.is(State::Created) && self.needs_new_container(name, node)
+        });
         stage(missing.map(|(name, _)| Step::Create(name.clone())))
     }
 
@@ -166,14 +224,23 @@ impl Planner<'_> {
             return stage([Step::RemoveBalancer]);
         }
         // A control plane that is only half joined may already count towards the quorum.
-        let should_run = |name: &str, node: &Node| node.birth.role == Role::ControlPlane || self.is_wanted(name) && node.is_provisioned();
-        let down = self.inventory.nodes.iter().filter(|(name, node)| node.has_data && should_run(name, node) && !node.is(State::Running));
+        let should_run = |name: &str, node: &Node| {
+            node.birth.role == Role::ControlPlane || self.is_wanted(name) && node.is_provisioned()
+        };
+        let down = self
+            .inventory
+            .nodes
+            .iter()
+            .filter(|(name, node)| node.has_data && should_run(name, node) && !node.is(State::Running));
         let balanced = self.inventory.balancer.as_ref().is_some_and(|balancer| {
             balancer.container.state == State::Running
                 && balancer.container.shape == target::balancer_shape(self.desired)
                 && balancer.config == target::balancer_config(self.desired, self.inventory)
         });
-        stage(down.map(|(name, _)| Step::Start(name.clone())).chain((self.needs_balancer() && !balanced).then_some(Step::Balance)))
+        stage(
+            down.map(|(name, _)| Step::Start(name.clone()))
+                .chain((self.needs_balancer() && !balanced).then_some(Step::Balance)),
+        )
     }
 
     fn recover_etcd(&self) -> Verdict {
@@ -183,7 +250,8 @@ impl Planner<'_> {
 
     /// The interrupted change may be why the API is down, so this does not wait for it.
     fn finish_interrupted_changes(&self) -> Verdict {
-        let mut interrupted = self.inventory.control_planes().filter(|(_, node)| is_interrupted(node) || has_expiring_certificates(node));
+        let mut interrupted =
+            self.inventory.control_planes().filter(|(_, node)| is_interrupted(node) || has_expiring_certificates(node));
         stage(interrupted.find_map(|(name, node)| self.reconfiguration(name, node)))
     }
 
@@ -197,8 +265,12 @@ impl Planner<'_> {
             return stage([once_healthy(quorum::before_removing(self.members(), &stale.id), step)]);
         }
         let objects = self.inventory.workload.iter().flat_map(|workload| &workload.nodes);
-        let ours = objects.filter(|(name, object)| self.is_wanted(name) || Registration::recorded_on(object).is_some()).map(|(name, _)| name);
-        let lost = ours.chain(self.inventory.nodes.keys()).filter(|name| !self.inventory.nodes.get(*name).is_some_and(|node| node.has_data));
+        let ours = objects
+            .filter(|(name, object)| self.is_wanted(name) || Registration::recorded_on(object).is_some())
+            .map(|(name, _)| name);
+        let lost = ours
+            .chain(self.inventory.nodes.keys())
+            .filter(|name| !self.inventory.nodes.get(*name).is_some_and(|node| node.has_data));
         stage(lost.cloned().collect::<BTreeSet<_>>().into_iter().map(Step::Forget))
     }
 
@@ -206,13 +278,20 @@ impl Planner<'_> {
         let mut reasons = Vec::new();
         for (name, node) in self.inventory.nodes.iter().filter(|_| !self.policy.allow_data_loss) {
             let volumes = self.inventory.workload.iter().flat_map(|workload| &workload.volumes);
-            for BoundVolume { claim, path, .. } in volumes.filter(|volume| volume.node.as_ref().is_none_or(|holder| holder == name)) {
+            for BoundVolume { claim, path, .. } in
+                volumes.filter(|volume| volume.node.as_ref().is_none_or(|holder| holder == name))
+            {
                 let Some(shape) = node.applied().map(|applied| &applied.setup.container) else { continue };
                 if !self.is_wanted(name) && !shape.is_on_host(path) {
                     reasons.push(Blocked::BoundVolume { node: name.clone(), claim: claim.clone() });
                 } else if self.needs_new_container(name, node) && !shape.keeps(path) {
                     let what = format!("the volume of the claim `{claim}`");
-                    reasons.push(Blocked::OutsideVolumes { action: "replacing the container of", node: name.clone(), what, path: path.clone() });
+                    reasons.push(Blocked::OutsideVolumes {
+                        action: "replacing the container of",
+                        node: name.clone(),
+                        what,
+                        path: path.clone(),
+                    });
                 }
             }
         }
@@ -223,11 +302,17 @@ impl Planner<'_> {
     /// of a workload, and a bad change stops at the first node.
     fn reconfigure(&self) -> Verdict {
         let first_of = |role| {
-            let mut nodes = self.inventory.nodes.iter().filter(|(name, node)| node.birth.role == role && (self.is_wanted(name) || self.must_give_up_endpoint(name, node)));
+            let mut nodes = self.inventory.nodes.iter().filter(|(name, node)| {
+                node.birth.role == role && (self.is_wanted(name) || self.must_give_up_endpoint(name, node))
+            });
             nodes.find_map(|(name, node)| self.reconfiguration(name, node))
         };
         let wanted = target::record(self.desired);
-        let published = self.inventory.record.as_ref().is_some_and(|record| (&record.kubeadm, &record.kube_proxy) == (&wanted.kubeadm, &wanted.kube_proxy));
+        let published = self
+            .inventory
+            .record
+            .as_ref()
+            .is_some_and(|record| (&record.kubeadm, &record.kube_proxy) == (&wanted.kubeadm, &wanted.kube_proxy));
         stage(first_of(Role::ControlPlane).or_else(|| first_of(Role::Worker)).or((!published).then_some(Step::Publish)))
     }
 
@@ -239,46 +324,77 @@ impl Planner<'_> {
         if changes.is_empty() && is_interrupted(node) {
             changes.push("an interrupted change".into());
         }
-        if changes.is_empty() && self.inventory.workload.as_ref().is_some_and(|workload| !workload.nodes.contains_key(name)) {
+        if changes.is_empty()
+            && self.inventory.workload.as_ref().is_some_and(|workload| !workload.nodes.contains_key(name))
+        {
             changes.push("its Node object is gone".into());
         }
-        let obstacles = self.member_on(name).map(|member| quorum::before_restarting(self.members(), &member.id)).unwrap_or_default();
+        let obstacles = self
+            .member_on(name)
+            .map(|member| quorum::before_restarting(self.members(), &member.id))
+            .unwrap_or_default();
         (!changes.is_empty()).then(|| once_healthy(obstacles, Step::Reconfigure { node: name.to_owned(), changes }))
     }
 
     /// Workers join together. etcd takes one learner at a time.
     fn add_nodes(&self) -> Verdict {
-        let unreserved: Vec<String> = self.desired.nodes.iter().map(|node| node.name.clone()).filter(|name| !self.inventory.nodes.contains_key(name)).collect();
+        let unreserved: Vec<String> = self
+            .desired
+            .nodes
+            .iter()
+            .map(|node| node.name.clone())
+            .filter(|name| !self.inventory.nodes.contains_key(name))
+            .collect();
         if !unreserved.is_empty() {
             return stage([Step::Reserve(unreserved)]);
         }
-        let outside = |role| self.inventory.nodes.iter().filter(move |(name, node)| node.birth.role == role && self.is_wanted(name) && !node.is_provisioned());
-        let learner = self.members().iter().find(|member| member.learner).and_then(|member| self.inventory.node_of(member));
+        let outside = |role| {
+            self.inventory
+                .nodes
+                .iter()
+                .filter(move |(name, node)| node.birth.role == role && self.is_wanted(name) && !node.is_provisioned())
+        };
+        let learner =
+            self.members().iter().find(|member| member.learner).and_then(|member| self.inventory.node_of(member));
         let control_plane = match learner {
             Some(name) if !self.is_wanted(name) => Some(Step::Remove(name.clone())),
-            _ => learner.or(outside(Role::ControlPlane).next().map(|(name, _)| name)).map(|name| {
-                once_healthy(self.etcd_obstacles(quorum::before_adding), Step::Provision(name.clone()))
-            }),
+            _ => learner
+                .or(outside(Role::ControlPlane).next().map(|(name, _)| name))
+                .map(|name| once_healthy(self.etcd_obstacles(quorum::before_adding), Step::Provision(name.clone()))),
         };
         stage(outside(Role::Worker).map(|(name, _)| Step::Provision(name.clone())).chain(control_plane))
     }
 
     fn register(&self) -> Verdict {
         let objects = self.inventory.workload.as_ref().map(|workload| &workload.nodes);
-        let outdated = self.desired.nodes.iter().filter(|node| objects.and_then(|all| node.registration.patch(all.get(&node.name)?)).is_some());
+        let outdated = self
+            .desired
+            .nodes
+            .iter()
+            .filter(|node| objects.and_then(|all| node.registration.patch(all.get(&node.name)?)).is_some());
         stage(outdated.map(|node| Step::Register(node.name.clone())))
     }
 
     fn remove_nodes(&self) -> Verdict {
-        let unwanted = |role| self.inventory.nodes.iter().filter(move |(name, node)| node.birth.role == role && !self.is_wanted(name)).map(|(name, _)| name);
+        let unwanted = |role| {
+            self.inventory
+                .nodes
+                .iter()
+                .filter(move |(name, node)| node.birth.role == role && !self.is_wanted(name))
+                .map(|(name, _)| name)
+        };
         if let Some(steps) = stage(unwanted(Role::Worker).cloned().map(Step::Remove))? {
             return Ok(Some(steps));
         }
         // An unhealthy member goes first, which can only help the quorum.
-        let leaving = unwanted(Role::ControlPlane).max_by_key(|name| !self.member_on(name).is_some_and(|member| member.healthy && !member.learner));
+        let leaving = unwanted(Role::ControlPlane)
+            .max_by_key(|name| !self.member_on(name).is_some_and(|member| member.healthy && !member.learner));
         stage(leaving.map(|name| {
             let id = self.member_on(name).map_or("", |member| &member.id);
-            once_healthy(self.etcd_obstacles(|members| quorum::before_removing(members, id)), Step::Remove(name.clone()))
+            once_healthy(
+                self.etcd_obstacles(|members| quorum::before_removing(members, id)),
+                Step::Remove(name.clone()),
+            )
         }))
     }
 
@@ -291,15 +407,23 @@ impl Planner<'_> {
     }
 
     fn needs_balancer(&self) -> bool {
-        !self.inventory.nodes.values().filter_map(|node| node.container.as_ref()).any(|container| container.holds_endpoint)
+        !self
+            .inventory
+            .nodes
+            .values()
+            .filter_map(|node| node.container.as_ref())
+            .any(|container| container.holds_endpoint)
     }
 
     fn must_give_up_endpoint(&self, name: &str, node: &Node) -> bool {
-        node.container.as_ref().is_some_and(|container| container.holds_endpoint) && self.needs_new_container(name, node)
+        node.container.as_ref().is_some_and(|container| container.holds_endpoint)
+            && self.needs_new_container(name, node)
     }
 
     fn needs_new_container(&self, name: &str, node: &Node) -> bool {
-        node.container.as_ref().is_some_and(|container| container.shape != target::setup(self.desired, self.inventory, name).container.digest())
+        node.container.as_ref().is_some_and(|container| {
+            container.shape != target::setup(self.desired, self.inventory, name).container.digest()
+        })
     }
 
     fn members(&self) -> &[Member] {
@@ -315,7 +439,12 @@ impl Planner<'_> {
         match &self.inventory.etcd {
             Some(members) => check(members),
             None if self.desired.foundation.etcd_directory.is_empty() => Vec::new(),
-            None => self.inventory.control_planes().filter(|(_, node)| node.is_provisioned()).map(|(name, _)| name.clone()).collect(),
+            None => self
+                .inventory
+                .control_planes()
+                .filter(|(_, node)| node.is_provisioned())
+                .map(|(name, _)| name.clone())
+                .collect(),
         }
     }
 
@@ -327,7 +456,10 @@ impl Planner<'_> {
 }
 
 fn is_interrupted(node: &Node) -> bool {
-    let replaced = node.applied().zip(node.container.as_ref()).is_some_and(|(applied, container)| container.shape != applied.setup.container.digest());
+    let replaced = node
+        .applied()
+        .zip(node.container.as_ref())
+        .is_some_and(|(applied, container)| container.shape != applied.setup.container.digest());
     replaced || node.marks.as_ref().is_some_and(|marks| marks.pending)
 }
 

@@ -5,7 +5,9 @@ use std::fmt;
 pub enum Step {
     Pull(String),
     /// Removes all that there is of the cluster.
-    Wipe { because: String },
+    Wipe {
+        because: String,
+    },
     /// Gives a new cluster its network, its port and the volumes of these nodes.
     Found(Vec<String>),
     /// Gives these nodes an address and volumes, and makes again whichever other volume is missing.
@@ -21,7 +23,10 @@ pub enum Step {
     /// Creates a new cluster's own objects.
     Bootstrap,
     Await(Wait),
-    Reconfigure { node: String, changes: Vec<String> },
+    Reconfigure {
+        node: String,
+        changes: Vec<String>,
+    },
     /// Brings the configuration that is stored in the cluster up to date.
     Publish,
     /// Sets a node's labels and taints.
@@ -29,7 +34,10 @@ pub enum Step {
     /// Deletes the Node object of a node that has lost its data.
     Forget(String),
     /// Removes the etcd member of a node that has lost its data.
-    RemoveMember { id: String, name: String },
+    RemoveMember {
+        id: String,
+        name: String,
+    },
     /// Makes the last surviving member the whole of etcd.
     Recover(String),
     Remove(String),
@@ -47,8 +55,14 @@ impl Step {
     /// The node that the step is about, if it is about one.
     pub fn node(&self) -> Option<&str> {
         match self {
-            Self::Create(node) | Self::Start(node) | Self::Stop(node) | Self::Provision(node) | Self::Register(node) => Some(node),
-            Self::Reconfigure { node, .. } | Self::Forget(node) | Self::Recover(node) | Self::Remove(node) => Some(node),
+            Self::Create(node)
+            | Self::Start(node)
+            | Self::Stop(node)
+            | Self::Provision(node)
+            | Self::Register(node) => Some(node),
+            Self::Reconfigure { node, .. } | Self::Forget(node) | Self::Recover(node) | Self::Remove(node) => {
+                Some(node)
+            }
             _ => None,
         }
     }
@@ -56,8 +70,17 @@ impl Step {
     /// `+` for what adds, `-` for what removes, `~` for the rest.
     pub fn sign(&self) -> char {
         match self {
-            Self::Pull(_) | Self::Found(_) | Self::Reserve(_) | Self::Create(_) | Self::Provision(_) | Self::Bootstrap => '+',
-            Self::Wipe { .. } | Self::RemoveBalancer | Self::Forget(_) | Self::RemoveMember { .. } | Self::Remove(_) => '-',
+            Self::Pull(_)
+            | Self::Found(_)
+            | Self::Reserve(_)
+            | Self::Create(_)
+            | Self::Provision(_)
+            | Self::Bootstrap => '+',
+            Self::Wipe { .. }
+            | Self::RemoveBalancer
+            | Self::Forget(_)
+            | Self::RemoveMember { .. }
+            | Self::Remove(_) => '-',
             _ => '~',
         }
     }
@@ -69,7 +92,9 @@ impl fmt::Display for Step {
             Self::Pull(image) => write!(f, "pull {image}"),
             Self::Wipe { because } => write!(f, "delete the cluster and its data: {because}"),
             Self::Reserve(nodes) if nodes.is_empty() => write!(f, "make the missing volumes again"),
-            Self::Found(nodes) | Self::Reserve(nodes) => write!(f, "reserve addresses and volumes for {}", nodes.join(", ")),
+            Self::Found(nodes) | Self::Reserve(nodes) => {
+                write!(f, "reserve addresses and volumes for {}", nodes.join(", "))
+            }
             Self::Create(node) => write!(f, "create container {node}"),
             Self::Start(node) => write!(f, "start {node}"),
             Self::Stop(node) => write!(f, "stop {node}"),

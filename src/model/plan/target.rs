@@ -19,11 +19,13 @@ pub fn setup(desired: &Desired, inventory: &Inventory, name: &str) -> NodeSetup 
         // A control plane on its way out may still be needed for quorum.
         (None, None) => {
             let model = &desired.first().setup;
-            let container = Shape { role: Role::ControlPlane, containerd: model.container.containerd.clone(), ..Shape::default() };
+            let container =
+                Shape { role: Role::ControlPlane, containerd: model.container.containerd.clone(), ..Shape::default() };
             NodeSetup { container, ..model.clone() }
         }
     };
-    let is_alone = desired.control_planes().map(|node| node.name.as_str()).eq([name]) && inventory.control_planes().all(|(other, _)| other == name);
+    let is_alone = desired.control_planes().map(|node| node.name.as_str()).eq([name])
+        && inventory.control_planes().all(|(other, _)| other == name);
     setup.container.endpoint = is_alone.then(|| desired.endpoint.clone());
     setup
 }
@@ -37,7 +39,10 @@ struct Haproxy<'a> {
 
 pub fn balancer_config(desired: &Desired, inventory: &Inventory) -> String {
     let leads_with_ipv6 = desired.foundation.leads_with_ipv6();
-    let backends = inventory.control_planes().map(|(name, node)| (name, node.birth.addresses.of_family(leads_with_ipv6))).collect();
+    let backends = inventory
+        .control_planes()
+        .map(|(name, node)| (name, node.birth.addresses.of_family(leads_with_ipv6)))
+        .collect();
     Haproxy { ipv6: desired.foundation.ip_family != IpFamily::Ipv4, backends }.to_string()
 }
 
@@ -49,5 +54,9 @@ pub fn record(desired: &Desired) -> Record {
     let documents = &desired.first().setup.kubeadm;
     let mut request = desired.request.clone();
     request.spec = containerd::without_secrets(&request.spec);
-    Record { request, kubeadm: names::digest(&[documents.of(CLUSTER), documents.of(KUBELET)]), kube_proxy: names::digest(documents.of(KUBE_PROXY)) }
+    Record {
+        request,
+        kubeadm: names::digest(&[documents.of(CLUSTER), documents.of(KUBELET)]),
+        kube_proxy: names::digest(documents.of(KUBE_PROXY)),
+    }
 }

@@ -1,0 +1,116 @@
+//! The objects that a new cluster starts with.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+
+use super::Stage;
+use crate::effects::error::Doing;
+use crate::effects::labels::Purpose;
+use crate::effects::node::KUBEADM_CONFIG;
+use crate::effects::progress::Activity;
+use crate::effects::retry::persist;
+use crate::effects::workload::{Kube, existing};
+use crate::effects::{Error, Result};
+use crate::model::kubeadm::phases;
+use crate::model::{addons, names, plan, yaml};
+
+impl Stage<'_> {
+    pub(super) async fn bootstrap(&self, activity: &Activity) -> Result<()> {
+        activity.detail("waiting for the API");
+        let kube = self.kube(activity).await?;
+        activity.detail("creating their objects");
+        let (foundation, facts) = (&self.desired.foundation, self.facts(&self.desired.first().name)?);
+        let unreadable =
+            |why| Error::failed(format!("cannot read a manifest in the node image: {why}"), "use a kind node image");
+        let cni = match foundation.default_cni {
+            true => {
+                addons::cni_objects(&facts.cni_manifest, &foundation.pod_subnet, &names::api_endpoint(self.cluster()))
+                    .map_err(unreadable)?
+            }
+            false => Vec::new(),
+        };
+        let storage = yaml::values(&facts.storage_manifest).map_err(unreadable)?;
+        // What a pod's first look-up needs comes first.
+        tokio::try_join!(
+            self.phase("addon/kube-proxy", activity),
+            self.install_dns(kube, activity),
+            create_all(kube, cni, activity)
+        )?;
+        tokio::try_join!(
+            self.phase("upload-config/all", activity),
+            self.phase("bootstrap-token", activity),
+            create_all(kube, storage, activity),
+            self.connect_pods(kube, activity)
+        )?;
+        Ok(())
+    }
+
+    /// From here on, the cluster may hold something of value.
+    pub(super) async fn finish_founding(&self) -> Result<()> {
+        self.record(&plan::record(self.desired)).await?;
+        self.engine.remove_volume(&Purpose::Scratch.name(&[self.cluster()])).await
+    }
+
+    /// Runs a phase of `kubeadm init` that talks to the API, unless the configuration skips it.
+    pub(super) async fn phase(&self, phase: &str, activity: &Activity) -> Result<()> {
+        let first = self.desired.first();
+        if phases::skips(&first.setup.kubeadm, phase)
+            || phase == "addon/kube-proxy" && !self.desired.foundation.has_kube_proxy()
+        {
+            return Ok(());
+        }
+        let command: Vec<&str> = ["kubeadm", "init", "phase"]
+            .into_iter()
+            .chain(phase.split('/'))
+            .chain(["--config", KUBEADM_CONFIG])
+            .collect();
+        let mut tries = 0;
+        let attempt =
+            async || match self.node(&first.name).run(&format!("run kubeadm's phase `{phase}`"), &command).await {
+                // The API may be ready at one control plane and not yet at the next. The output may hold the token.
+                Err(Error::Command { .. }) if tries < 4 => {
+                    tries += 1;
+                    tokio::time::sleep(std::time::Duration::from_millis(250 << tries)).await;
+                    Err(Error::NotYet(format!("trying kubeadm's phase `{phase}` again")))
+                }
+                Err(Error::Command { node, action, code, output }) => Ok(Err(Error::Command {
+                    node,
+                    action,
+                    code,
+                    output: output.replace(&self.authority().await?.token(), "<token>"),
+                })),
+                outcome => Ok(outcome.map(drop)),
+            };
+        persist(activity, attempt).await?
+    }
+
+    async fn install_dns(&self, kube: &Kube, activity: &Activity) -> Result<()> {
+        self.phase("addon/coredns", activity).await?;
+        // CoreDNS fails its first probe, and the next would come ten seconds later.
+        let probe = json!({"spec": {"template": {"spec": {"containers": [{"name": "coredns", "readinessProbe": {"periodSeconds": 1}}]}}}});
+        let attempt = async || {
+            existing(
+                kube.system::<Deployment>().patch("coredns", &PatchParams::default(), &Patch::Strategic(&probe)).await,
+            )
+            .map(drop)
+            .doing("tune CoreDNS")
+        };
+        persist(activity, attempt).await
+    }
+}
+
+/// Workloads come last: one that lacks its service account backs off.
+async fn create_all(kube: &Kube, objects: Vec<Value>, activity: &Activity) -> Result<()> {
+    let rank = |object: &Value| match object["kind"].as_str() {
+        Some("Namespace") => 0,
+        Some("Deployment" | "DaemonSet") => 2,
+        _ => 1,
+    };
+    for round in 0..3 {
+        let create = async |object: &Value| persist(activity, async || kube.create(object.clone()).await).await;
+        try_join_all(objects.iter().filter(|object| rank(object) == round).map(create)).await?;
+    }
+    Ok(())
+}

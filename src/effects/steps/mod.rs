@@ -1,0 +1,190 @@
+//! Carries out the planner's steps.
+
+mod balancer;
+mod bootstrap;
+mod configure;
+mod container;
+mod provision;
+mod publish;
+mod ready;
+mod reconfigure;
+mod remove;
+mod reserve;
+
+use futures::future::try_join_all;
+use tokio::sync::OnceCell;
+
+use super::engine::Engine;
+use super::node::Node;
+use super::observe::{self, Observation};
+use super::pki::Authority;
+use super::progress::{Activity, Progress};
+use super::retry::{expect, persist};
+use super::workload::{Kube, Server};
+use super::{Error, Result, clusters};
+use crate::model::desired::{Desired, Images};
+use crate::model::images::ImageFacts;
+use crate::model::inventory::{Birth, Identity, Inventory, State};
+use crate::model::names;
+use crate::model::plan::{self, Step, Wait};
+
+/// What the steps of one stage share.
+pub struct Stage<'a> {
+    engine: &'a Engine,
+    desired: &'a Desired,
+    images: &'a Images,
+    inventory: &'a Inventory,
+    observed_authority: &'a Authority,
+    run: &'a str,
+    progress: &'a Progress,
+    authority: OnceCell<Authority>,
+    kube: OnceCell<Kube>,
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        desired: &'a Desired,
+        images: &'a Images,
+        observation: &'a Observation,
+        run: &'a str,
+        progress: &'a Progress,
+    ) -> Self {
+        let Observation { inventory, authority: observed_authority, .. } = observation;
+        Self {
+            engine,
+            desired,
+            images,
+            inventory,
+            observed_authority,
+            run,
+            progress,
+            authority: OnceCell::new(),
+            kube: OnceCell::new(),
+        }
+    }
+
+    pub async fn execute(&self, steps: &[Step]) -> Result<()> {
+        if steps.iter().any(|step| matches!(step, Step::Create(_) | Step::Balance)) {
+            self.restore_network().await?;
+        }
+        let run = async |step: &Step| {
+            let activity = self.progress.begin(step);
+            self.step(step, &activity).await.map(|()| activity.done())
+        };
+        try_join_all(steps.iter().map(run)).await?;
+        if steps.contains(&Step::Bootstrap) {
+            self.finish_founding().await?;
+        }
+        Ok(())
+    }
+
+    async fn step(&self, step: &Step, activity: &Activity) -> Result<()> {
+        match step {
+            Step::Pull(reference) => self.engine.pull(reference, activity).await,
+            Step::Wipe { .. } => clusters::wipe(self.engine, self.cluster()).await.map(drop),
+            Step::Found(names) | Step::Reserve(names) => self.reserve(names).await,
+            Step::Create(name) => {
+                self.create(name, &plan::setup(self.desired, self.inventory, name).container, false).await
+            }
+            Step::Start(name) => self.node(name).start().await,
+            Step::Stop(name) => self.node(name).stop().await,
+            Step::Balance => self.balance(activity).await,
+            Step::RemoveBalancer => self.engine.remove_container(&names::balancer(self.cluster())).await,
+            Step::Provision(name) => self.provision(name, activity).await,
+            Step::Bootstrap => self.bootstrap(activity).await,
+            Step::Await(Wait::Api) => self.guard_control_planes(self.kube(activity)).await.map(drop),
+            Step::Await(Wait::Etcd(_)) => self.guard_control_planes(self.await_etcd_change(activity)).await,
+            Step::Reconfigure { node, .. } => self.reconfigure(node, activity).await,
+            Step::Publish => self.publish(activity).await,
+            Step::Register(name) => self.register(self.kube(activity).await?, name, activity).await,
+            Step::Forget(name) => self.forget(name, activity).await,
+            Step::RemoveMember { id, .. } => self.remove_member(id, None, activity).await,
+            Step::Recover(name) => self.recover(name, activity).await,
+            Step::Remove(name) => self.remove(name, activity).await,
+            Step::Record => self.record(&plan::record(self.desired)).await,
+        }
+    }
+
+    fn cluster(&self) -> &str {
+        self.desired.name()
+    }
+
+    fn node(&self, name: &'a str) -> Node<'a> {
+        Node { engine: self.engine, name }
+    }
+
+    fn birth(&self, name: &str) -> &Birth {
+        &self.inventory.nodes[name].birth
+    }
+
+    fn identity(&self) -> &Identity {
+        self.inventory.identity.as_ref().expect("the planner founds a cluster before any other step")
+    }
+
+    fn is_founding(&self) -> bool {
+        self.inventory.scratch.is_some()
+    }
+
+    fn facts(&self, name: &str) -> Result<&ImageFacts> {
+        let image = &self.birth(name).image;
+        let facts = self.images.values().find(|facts| facts.id == image.id).or(self.images.get(&image.reference));
+        facts.ok_or_else(|| {
+            Error::failed(format!("the engine no longer has `{}`, the image of `{name}`", image.reference), "pull it")
+        })
+    }
+
+    async fn authority(&self) -> Result<&Authority> {
+        let make = async || {
+            let observed = self.observed_authority.clone();
+            let authority = if self.is_founding() { observed.complete_in_background().await? } else { observed };
+            let unusable = || {
+                Error::failed(
+                    "no control plane has the key of the cluster's CA",
+                    "mount `ca.key` beside `ca.crt`, or mount neither",
+                )
+            };
+            if authority.can_sign() { Ok(authority) } else { Err(unusable()) }
+        };
+        self.authority.get_or_try_init(make).await
+    }
+
+    /// A client, once the API is ready.
+    async fn kube(&self, activity: &Activity) -> Result<&Kube> {
+        self.kube.get_or_try_init(|| self.connect(activity)).await
+    }
+
+    /// Looks for the endpoint afresh, since a step may just have moved it.
+    async fn connect(&self, activity: &Activity) -> Result<Kube> {
+        let locate = async || {
+            let server = Server::locate(&self.engine.host, &observe::objects(self.engine, self.cluster()).await?).await;
+            server.ok_or_else(|| Error::NotYet("the container that publishes the API is not running".into()))
+        };
+        let kube = Kube::connect(&persist(activity, locate).await?, self.authority().await?)?;
+        persist(activity, async || kube.check_ready().await).await?;
+        Ok(kube)
+    }
+
+    /// Any change lets the planner decide again.
+    async fn await_etcd_change(&self, activity: &Activity) -> Result<()> {
+        let changed = async || {
+            tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+            expect(
+                observe::members(self.engine, self.inventory).await != self.inventory.etcd,
+                "its members are as they were",
+            )
+        };
+        persist(activity, changed).await
+    }
+
+    /// Runs `work`, unless every control plane fails first.
+    async fn guard_control_planes<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let running =
+            self.inventory.control_planes().filter(|(_, node)| node.is(State::Running) && node.is_provisioned());
+        let failures = futures::future::join_all(running.map(async |(name, _)| self.node(name).failure().await));
+        tokio::select! {
+            outcome = work => outcome,
+            Some(error) = async { failures.await.into_iter().next() } => Err(error),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Makes a container a member of the cluster.
+
+use kube::api::{Patch, PatchParams};
+
+use super::Stage;
+use super::configure::Kubelet;
+use crate::effects::error::Doing;
+use crate::effects::etcd::{Etcd, peer_url};
+use crate::effects::node::HOLD_KUBELET;
+use crate::effects::progress::Activity;
+use crate::effects::retry::persist;
+use crate::effects::workload::Kube;
+use crate::effects::{Error, Result, observe};
+use crate::model::api::Role;
+use crate::model::inventory::{Applied, Member};
+use crate::model::kubeadm::phases::EtcdPeers;
+use crate::model::plan;
+
+impl Stage<'_> {
+    pub(super) async fn provision(&self, name: &str, activity: &Activity) -> Result<()> {
+        let mut applied = Applied { setup: plan::setup(self.desired, self.inventory, name), etcd: None };
+        let role = applied.setup.container.role;
+        let runs_etcd = role == Role::ControlPlane && !self.identity().foundation.etcd_directory.is_empty();
+        tokio::try_join!(self.boot(name, &applied, activity), self.authority())?;
+        let join = async {
+            if runs_etcd {
+                applied.etcd = Some(if self.is_founding() {
+                    self.founding_peers()
+                } else {
+                    self.add_member(name, activity).await?
+                });
+            }
+            let kubelet = if role == Role::Worker && self.is_founding() { Kubelet::Hold } else { Kubelet::Start };
+            self.configure(name, &applied, kubelet, activity).await?;
+            if runs_etcd && !self.is_founding() {
+                self.promote_member(name, activity).await?;
+            }
+            activity.detail("waiting for the API");
+            let kube = self.kube(activity).await?;
+            if kubelet == Kubelet::Hold {
+                let release =
+                    self.node(name).script(r#"rm -f "$1" && systemctl start kubelet"#, &[HOLD_KUBELET], &[]).await?;
+                release.checked(name, "start the kubelet")?;
+            }
+            activity.detail("registering");
+            self.register(kube, name, activity).await?;
+            if role == Role::ControlPlane && !self.is_founding() {
+                self.await_components(name, role, activity).await?;
+            }
+            self.commit(name).await
+        };
+        self.node(name).guard(join).await
+    }
+
+    pub(super) async fn register(&self, kube: &Kube, name: &str, activity: &Activity) -> Result<()> {
+        let Some(node) = self.desired.node(name) else { return Ok(()) };
+        let attempt = async || {
+            let object = kube
+                .nodes()
+                .get_opt(name)
+                .await
+                .doing("read the Node")?
+                .ok_or_else(|| Error::NotYet("the kubelet has not registered".into()))?;
+            match node.registration.patch(&object) {
+                Some(patch) => kube
+                    .nodes()
+                    .patch(name, &PatchParams::default(), &Patch::Merge(patch))
+                    .await
+                    .doing("label the Node")
+                    .map(drop),
+                None => Ok(()),
+            }
+        };
+        persist(activity, attempt).await
+    }
+
+    pub(super) fn etcd_on<'s>(&'s self, name: &'s str) -> Etcd<'s> {
+        Etcd {
+            node: self.node(name),
+            address: self.birth(name).addresses.of_family(self.identity().foundation.leads_with_ipv6()),
+        }
+    }
+
+    /// A healthy member, other than the one on `except`.
+    pub(super) async fn healthy_etcd(&self, except: Option<&str>) -> Result<Etcd<'_>> {
+        let voters = observe::etcd_of(self.engine, self.inventory)
+            .filter(|etcd| Some(etcd.node.name) != except && self.inventory.nodes[etcd.node.name].is_provisioned());
+        for etcd in voters {
+            if etcd.is_healthy().await {
+                return Ok(etcd);
+            }
+        }
+        Err(Error::NotYet("no member of etcd is healthy".into()))
+    }
+
+    fn founding_peers(&self) -> EtcdPeers {
+        let peers =
+            self.inventory.control_planes().map(|(name, _)| format!("{name}={}", peer_url(self.etcd_on(name).address)));
+        EtcdPeers { initial_cluster: peers.collect::<Vec<_>>().join(","), ..EtcdPeers::default() }
+    }
+
+    async fn add_member(&self, name: &str, activity: &Activity) -> Result<EtcdPeers> {
+        activity.detail("joining etcd");
+        let address = self.etcd_on(name).address;
+        let attempt = async || {
+            let etcd = self.healthy_etcd(Some(name)).await?;
+            if !etcd.members().await?.iter().any(|member| member.address == address) {
+                // Any data here is that of a member that etcd has removed, and would be refused.
+                self.node(name)
+                    .run(
+                        "clear etcd's folder",
+                        &["rm", "-rf", &format!("{}/member", self.identity().foundation.etcd_directory)],
+                    )
+                    .await?;
+                etcd.add_learner(address).await?;
+            }
+            etcd.members().await
+        };
+        let peer = |member: &Member| {
+            format!("{}={}", if member.address == address { name } else { &member.name }, peer_url(member.address))
+        };
+        let peers: Vec<String> = persist(activity, attempt).await?.iter().map(peer).collect();
+        Ok(EtcdPeers { initial_cluster: peers.join(","), existing: true, force_new: false })
+    }
+
+    async fn promote_member(&self, name: &str, activity: &Activity) -> Result<()> {
+        activity.detail("waiting for etcd to catch up");
+        let (address, etcd) =
+            (self.etcd_on(name).address, persist(activity, async || self.healthy_etcd(Some(name)).await).await?);
+        let attempt =
+            async || match etcd.members().await?.iter().find(|member| member.address == address && member.learner) {
+                Some(learner) => etcd.promote(&learner.id).await,
+                None => Ok(()),
+            };
+        persist(activity, attempt).await
+    }
+}
