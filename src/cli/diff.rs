@@ -47,5 +47,5 @@ pub fn reasons(derived: &Derived) -> String {
         .reasons
         .iter()
         .map(|reason| format!("    {} is {}: {}\n", reason.setting, reason.value, reason.because));
-    format!("  derived:\n{}", lines.collect::<String>())
+    ["  derived:\n".to_owned()].into_iter().chain(lines).collect()
 }

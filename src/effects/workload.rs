@@ -96,7 +96,17 @@ impl Kube {
 
     pub async fn check_ready(&self) -> Result<()> {
         let request = http::Request::get("/readyz").body(Vec::new()).expect("the path is valid");
-        self.client.request_text(request).await.map(drop).doing("reach the API")
+        let why = match self.client.request_text(request).await {
+            Ok(_) => return Ok(()),
+            Err(kube::Error::Api(status)) if status.message.contains("[-]etcd ") => "cannot use etcd".to_owned(),
+            Err(kube::Error::Api(status)) if status.message.contains("[-]") => "is starting".to_owned(),
+            Err(error) => match Err::<(), _>(error).doing("be reached").unwrap_err().to_string() {
+                // The engine accepts the connection on behalf of a server that is not there.
+                cause if cause.contains("eof") || cause.contains("reset") => "does not answer".to_owned(),
+                cause => cause,
+            },
+        };
+        Err(Error::NotYet(format!("the API {why}")))
     }
 
     /// Creates an object of a built-in kind, unless it exists.
