@@ -3,7 +3,9 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::error::Doing;
 use super::{Error, Result};
@@ -22,10 +24,15 @@ pub struct Kubeconfig {
 impl Kubeconfig {
     /// The files that kubectl would read.
     pub fn locate(explicit: Option<&Path>) -> Result<Self> {
-        let mut candidates: Vec<PathBuf> = match explicit {
-            Some(path) => vec![path.to_owned()],
-            None => std::env::split_paths(&std::env::var_os("KUBECONFIG").unwrap_or_default()).collect(),
-        };
+        match explicit {
+            Some(path) => Ok(Self { candidates: vec![path.to_owned()] }),
+            None => Self::of_list(&std::env::var_os("KUBECONFIG").unwrap_or_default()),
+        }
+    }
+
+    /// From the value of `KUBECONFIG`.
+    pub fn of_list(list: &std::ffi::OsStr) -> Result<Self> {
+        let mut candidates: Vec<PathBuf> = std::env::split_paths(list).collect();
         candidates.retain(|path| !path.as_os_str().is_empty());
         if candidates.is_empty() {
             let home = std::env::home_dir()

@@ -331,7 +331,7 @@ impl<'a> Builder<'a> {
     fn check_skew(&mut self, node: &NodeName, version: &Version, first: &Version) {
         let lag = match node.role {
             Role::ControlPlane => 1,
-            Role::Worker if version.minor() < 25 => 2,
+            Role::Worker if first.minor() < 28 => 2,
             Role::Worker => 3,
         };
         let oldest = first.minor().saturating_sub(lag);

@@ -8,10 +8,12 @@ use serde_json::json;
 use super::{Blocked, Policy, Step, Wait, next_stage, target};
 use crate::model::addressing::{Addresses, Network};
 use crate::model::api::Role;
-use crate::model::desired::Desired;
+use crate::model::desired::{Desired, Images};
+use crate::model::host::Host;
 use crate::model::inventory::{
     Applied, Balancer, Birth, Container, Identity, Inventory, Marks, Member, Node, State, Workload,
 };
+use crate::model::registration::Registration;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
@@ -214,20 +216,30 @@ impl Future {
     }
 
     fn register(&mut self, name: &str) {
+        self.register_as(name, self.desired.node(name).map(|node| node.registration.clone()));
+    }
+
+    fn register_as(&mut self, name: &str, registration: Option<Registration>) {
         let mut object = json!({});
-        if let Some(patch) = self.desired.node(name).and_then(|node| node.registration.patch(&core::Node::default())) {
+        if let Some(patch) = registration.and_then(|registration| registration.patch(&core::Node::default())) {
             json_patch::merge(&mut object, &patch);
         }
         let workload = self.inventory.workload.get_or_insert_default();
         workload.nodes.insert(name.to_owned(), serde_json::from_value(object).unwrap_or_default());
     }
 
-    /// What could not be seen is taken to be in order.
+    /// What could not be seen is taken to be as it was last applied.
     fn recover(&mut self, wait: &Wait) {
+        let version = Some(&self.desired.first().image.version);
+        let recorded =
+            self.inventory.record.as_ref().map(|record| {
+                Desired::new(&record.request, &Host::default(), &Images::new(), &self.inventory, version).0
+            });
+        let before = recorded.unwrap_or_else(|| self.desired.clone());
         let provisioned = self.inventory.nodes.iter().filter(|(_, node)| node.is_provisioned());
         for (name, role) in provisioned.map(|(name, node)| (name.clone(), node.birth.role)).collect::<Vec<_>>() {
             if *wait == Wait::Api {
-                self.register(&name);
+                self.register_as(&name, before.node(&name).map(|node| node.registration.clone()));
             }
             if role == Role::ControlPlane {
                 self.join_etcd(&name);

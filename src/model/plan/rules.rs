@@ -250,9 +250,14 @@ impl Planner<'_> {
 
     /// The interrupted change may be why the API is down, so this does not wait for it.
     fn finish_interrupted_changes(&self) -> Verdict {
-        let mut interrupted =
+        let interrupted =
             self.inventory.control_planes().filter(|(_, node)| is_interrupted(node) || has_expiring_certificates(node));
-        stage(interrupted.find_map(|(name, node)| self.reconfiguration(name, node)))
+        // A wait is left to a later rule, since the rules between may be what ends it.
+        stage(
+            interrupted
+                .filter_map(|(name, node)| self.reconfiguration(name, node))
+                .find(|step| !matches!(step, Step::Await(_))),
+        )
     }
 
     fn await_api(&self) -> Verdict {

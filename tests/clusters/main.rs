@@ -1,0 +1,10 @@
+//! Tests on real clusters. Those marked `ignore` need the lab, where `make test` includes them.
+
+mod change;
+mod create;
+mod errors;
+mod heal;
+#[path = "../support/mod.rs"]
+mod support;
+mod survive;
+mod versions;

@@ -1,0 +1,96 @@
+//! Signals, concurrent runs, and an engine that fails while it is observed.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::{Command, Stdio};
+
+use serde_json::json;
+
+use crate::support::{Background, Cluster, engine_objects, run, shape};
+
+/// Runs a command, and signals it when it has begun a step.
+fn interrupt(cluster: &Cluster, line: &str, step: &str, signal: &str) {
+    let mut child = Background(cluster.command(line).stderr(Stdio::piped()).spawn().unwrap());
+    let mut lines = BufReader::new(child.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.contains(step)), "`{line}` never began `{step}`");
+    run(Command::new("kill").args([signal, &child.0.id().to_string()]), "").ok();
+    assert_eq!(child.0.wait().unwrap().code(), (signal == "-INT").then_some(130));
+}
+
+#[test]
+fn the_next_run_finishes_what_a_signal_cut_short() {
+    let cluster = Cluster::named("signal");
+    cluster.write(&shape(1, 0));
+    interrupt(&cluster, "apply -f cluster.yaml", "provision", "-INT");
+    cluster.heal();
+    cluster.store_data("@-control-plane");
+    for (spec, step) in [
+        (shape(1, 1), "provision"),
+        (json!({"nodes": [{"extraPortMappings": [{"containerPort": 80}]}]}), "reconfigure"),
+    ] {
+        cluster.write(&spec);
+        interrupt(&cluster, "apply -f cluster.yaml", step, "-KILL");
+        cluster.heal();
+        cluster.assert_data();
+    }
+    cluster.write(&shape(3, 1));
+    interrupt(&cluster, "apply -f cluster.yaml", "reconfigure", "-KILL");
+    cluster.rkind("delete cluster @").ok();
+    cluster.assert_gone();
+}
+
+#[test]
+fn clusters_are_created_at_once_and_runs_on_one_take_turns() {
+    let clusters = ["a", "b", "c"].map(Cluster::named);
+    clusters.iter().for_each(|cluster| cluster.write(&json!({})));
+    let logs = std::thread::scope(|scope| {
+        let runs = [0, 1, 2, 0]
+            .map(|index| &clusters[index])
+            .map(|cluster| scope.spawn(|| cluster.rkind("apply -f cluster.yaml")));
+        runs.map(|run| run.join().unwrap())
+    });
+    assert!(logs.iter().all(|ran| ran.code == Some(0)), "{logs:#?}");
+    assert_eq!(logs.iter().filter(|ran| ran.stderr.contains("install the add-ons")).count(), 3, "{logs:#?}");
+    clusters.iter().for_each(|cluster| assert_eq!(cluster.nodes(), ["control-plane"]));
+}
+
+/// Passes requests on to the engine, and answers those that contain `failing` with an error.
+fn relay(mut client: UnixStream, engine: &str, failing: &str) -> std::io::Result<()> {
+    let mut server = UnixStream::connect(engine)?;
+    let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
+    std::thread::spawn(move || std::io::copy(&mut answers, &mut back));
+    let mut buffer = [0; 65536];
+    loop {
+        match client.read(&mut buffer).map(|length| &buffer[..length])? {
+            [] => return server.shutdown(std::net::Shutdown::Both),
+            request if String::from_utf8_lossy(request).contains(failing) => {
+                client.write_all(b"HTTP/1.1 500 Error\r\nContent-Length: 6\r\n\r\nbroken")?
+            }
+            request => server.write_all(request)?,
+        }
+    }
+}
+
+#[test]
+#[ignore = "relays the lab's socket"]
+fn an_error_while_observing_creates_and_deletes_nothing() {
+    let cluster = Cluster::running("blind", &json!({}));
+    cluster.store_data("@-control-plane");
+    let state = || (engine_objects(), cluster.engine("inspect -f {{.Id}}{{.State.StartedAt}} @-control-plane"));
+    let (before, engine) = (state(), std::env::var("DOCKER_HOST").unwrap().replace("unix://", ""));
+    for (index, failing) in
+        ["/containers/json", "/volumes?", "/archive?", "-control-plane/json", "/images/"].into_iter().enumerate()
+    {
+        let (socket, engine) = (cluster.path(&format!("{index}.sock")), engine.clone());
+        let listener = UnixListener::bind(&socket).unwrap();
+        std::thread::spawn(move || {
+            for (client, engine) in listener.incoming().flatten().zip(std::iter::repeat(engine)) {
+                std::thread::spawn(move || relay(client, &engine, failing));
+            }
+        });
+        let mut apply = cluster.command("apply -f cluster.yaml --allow-data-loss");
+        run(apply.env("DOCKER_HOST", format!("unix://{}", socket.display())), "").fails_with(&["cannot ", "broken"]);
+        assert_eq!(state(), before, "with {failing} failing");
+    }
+    cluster.assert_data();
+}

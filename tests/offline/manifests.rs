@@ -1,0 +1,103 @@
+//! What the binary says about bad input, and about a missing engine.
+
+use crate::fixtures::{HEADER, KIND_HEADER, command, read, request, rkind, run};
+
+#[test]
+fn every_problem_is_reported_at_once_with_its_line_and_fix() {
+    let spec = r#"spec:
+  version: "1.99"
+  netwroking: {}
+  ipFamily: dual
+  networking:
+    podSubnet: 10.96.0.0/16
+    kubeProxyMode: iptable
+  nodes:
+    - role: control-plane
+      labels: {"a b": c}
+      extraPortMappings: [{containerPort: 80, hostPort: 8080}]
+    - role: wroker
+      replicas: many
+      taints: [{key: a}]
+      resources: {memory: 4}
+      extraMounts: [{hostPath: /a, containerPath: b}]
+      extraPortMappings: [{containerPort: 81, hostPort: 8080}]
+"#;
+    let ran = rkind("apply -f -", format!("{HEADER}{spec}"));
+    assert_eq!(ran.code, 1);
+    insta::assert_snapshot!(ran.stderr);
+}
+
+#[test]
+fn a_long_name_is_refused_with_the_most_that_fits() {
+    let manifest = format!("{HEADER}spec: {{nodes: [{{role: control-plane, replicas: 3}}]}}");
+    assert_eq!(rkind(&format!("validate -f - --name {}", "a".repeat(40)), &manifest).code, 0);
+    let ran = rkind(&format!("validate -f - --name {}", "a".repeat(41)), &manifest);
+    assert!(ran.code == 1 && ran.stderr.contains("at most 40 characters"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_kind_config_converts_to_a_manifest_with_the_same_spec() {
+    let config = format!(
+        "{KIND_HEADER}name: x\nruntimeConfig: {{api/alpha: false}}\nnodes:\n- role: control-plane\n  labels: {{a: 1}}\n  kubeadmConfigPatches:\n  - |\n    kind: InitConfiguration\n    a: 'b'\n"
+    );
+    let (original, converted) = (read(&config), read(&rkind("convert -f -", &config).stdout));
+    assert_eq!((converted.name, converted.spec), (original.name, original.spec));
+}
+
+#[test]
+fn an_unquoted_version_keeps_its_zero() {
+    assert_eq!(request("{version: 1.30}").spec.version.as_deref(), Some("1.30"));
+}
+
+#[test]
+fn without_an_engine_each_command_names_the_endpoint_and_fails() {
+    for (arguments, code) in [("apply -f -", 1), ("diff -f -", 2), ("get clusters", 1), ("delete cluster dev", 1)] {
+        let ran = rkind(arguments, HEADER);
+        assert_eq!(ran.code, code, "{arguments}");
+        assert!(
+            ran.stderr.contains("no engine answers at `unix:///nonexistent/docker.sock`, from `DOCKER_HOST`")
+                && ran.stderr.contains("fix:"),
+            "{}",
+            ran.stderr
+        );
+    }
+    let ran = rkind("doctor -o json", "");
+    assert!(ran.code == 1 && ran.stdout.contains(r#""verdict": "error""#), "{}", ran.stdout);
+}
+
+#[test]
+fn a_docker_context_chooses_the_endpoint() {
+    let home = tempfile::tempdir().unwrap();
+    let folder = home
+        .path()
+        .join("contexts/meta/")
+        .join(hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, b"colima")));
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(
+        folder.join("meta.json"),
+        r#"{"Endpoints": {"docker": {"Host": "unix:///nonexistent/colima.sock"}}}"#,
+    )
+    .unwrap();
+    std::fs::write(home.path().join("config.json"), r#"{"currentContext": "colima"}"#).unwrap();
+    let ran = run(command("get clusters").env_remove("DOCKER_HOST").env("DOCKER_CONFIG", home.path()), "");
+    assert!(
+        ran.stderr.contains("`unix:///nonexistent/colima.sock`, from the Docker context `colima`"),
+        "{}",
+        ran.stderr
+    );
+}
+
+#[test]
+fn podman_with_its_socket_off_gets_the_command_that_turns_it_on() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("podman"), "").unwrap();
+    let variables = ["PATH", "XDG_RUNTIME_DIR", "HOME"].map(|key| (key, home.path()));
+    let ran = run(command("get clusters").env("RKIND_ENGINE", "podman").envs(variables), "");
+    assert!(ran.stderr.contains("run `systemctl --user enable --now podman.socket`"), "{}", ran.stderr);
+}
+
+#[test]
+fn a_password_in_a_broken_patch_is_not_shown() {
+    let ran = rkind("validate -f -", format!("{HEADER}spec:\n  containerdConfigPatches: ['password = hunter2']\n"));
+    assert!(ran.code == 1 && ran.stderr.contains("not TOML") && !ran.stderr.contains("hunter2"), "{}", ran.stderr);
+}
