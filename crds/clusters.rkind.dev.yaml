@@ -144,6 +144,9 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-validations:
+                - rule: "!has(self.podSubnet) || !has(self.serviceSubnet) || self.podSubnet != self.serviceSubnet"
+                  message: pods and Services need ranges that are apart
               nodes:
                 description: The nodes. The default is one control plane.
                 items:
@@ -176,7 +179,11 @@ spec:
                         - containerPath
                         - hostPath
                         type: object
+                        x-kubernetes-validations:
+                        - rule: self.hostPath.startsWith('/') && self.containerPath.startsWith('/')
+                          message: both paths must be absolute
                       type: array
+                      maxItems: 2000
                     extraPortMappings:
                       description: Ports of the node to publish on the engine's host.
                       items:
@@ -208,6 +215,7 @@ spec:
                         - containerPort
                         type: object
                       type: array
+                      maxItems: 2000
                     image:
                       description: The node image, in place of the cluster's.
                       nullable: true
@@ -297,7 +305,14 @@ spec:
                         type: object
                       type: array
                   type: object
+                  x-kubernetes-validations:
+                  - rule: "!has(self.replicas) || self.replicas < 2 || !has(self.extraPortMappings) || self.extraPortMappings.all(p, !has(p.hostPort) || p.hostPort < 1)"
+                    message: replicas cannot share a host port; leave `hostPort` out to have one picked
                 type: array
+                x-kubernetes-validations:
+                - rule: size(self) == 0 || self.exists(n, n.role == 'control-plane' && (!has(n.replicas) || n.replicas > 0))
+                  message: there is no control plane
+                maxItems: 250
               runtimeConfig:
                 additionalProperties:
                   type: string
@@ -306,15 +321,28 @@ spec:
               stopped:
                 description: Stop the nodes, which frees their CPU and memory and keeps their data.
                 type: boolean
+              suspend:
+                description: "Leave the cluster as it is: neither the operator nor `apply` changes it."
+                type: boolean
               version:
                 description: The Kubernetes version, such as `1.34` or `1.34.3`. It picks a stock node image.
                 nullable: true
                 type: string
+                x-kubernetes-validations:
+                - rule: self.matches('^v?1[.][0-9]+([.][0-9]+)?$')
+                  message: write it like 1.34 or 1.34.3
             type: object
+            x-kubernetes-validations:
+            - rule: "!(has(self.version) && has(self.image))"
+              message: "`version` and `image` both choose the node image; keep one"
           status:
             description: What was last observed. It is never read as input.
             nullable: true
             properties:
+              clusterName:
+                description: What the cluster is called on its engine, where that differs from the resource's name.
+                nullable: true
+                type: string
               conditions:
                 description: "`Ready`, and while it is false, `Reconciling` or `Stalled`."
                 items:

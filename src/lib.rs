@@ -5,3 +5,4 @@
 pub mod cli;
 pub mod effects;
 pub mod model;
+pub mod operator;

@@ -63,6 +63,10 @@ impl App {
         kubeconfig: &Kubeconfig,
     ) -> Result<()> {
         let (name, began) = (&request.name, Instant::now());
+        if request.spec.suspend {
+            self.console.note(&format!("{name}: suspended"));
+            return Ok(());
+        }
         kubeconfig.check(name)?;
         let outcome = reconcile::apply(engine, request, options, &self.console.progress(name, origin)).await;
         let outcome = outcome.map_err(|error| self.console.located(error, origin))?;

@@ -54,7 +54,10 @@ pub enum Command {
     Create(Create),
     /// Delete clusters with all their data
     Delete(Delete),
-    /// Save credentials
+    /// Load images into a cluster's nodes
+    #[command(subcommand)]
+    Load(Load),
+    /// Save credentials or logs
     #[command(subcommand)]
     Export(Export),
     /// Free a cluster's CPU and memory, and keep its data
@@ -73,6 +76,13 @@ pub enum Command {
     /// Show or free the unpacked pod images that nodes share
     #[command(subcommand)]
     Cache(Cache),
+    /// Reconcile the `Cluster` resources of a management cluster
+    Operator(Operator),
+    #[command(hide = true)]
+    Build {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Print the version
     Version,
     /// Print a completion script for a shell
@@ -284,7 +294,60 @@ pub enum DeleteTarget {
 }
 
 #[derive(Debug, Subcommand)]
+pub enum Load {
+    /// Load images from the engine
+    DockerImage {
+        #[arg(required = true, value_name = "IMAGE")]
+        images: Vec<String>,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Load images from archives
+    ImageArchive {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        target: Target,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Target {
+    #[command(flatten)]
+    pub name: NameFlag,
+    /// Only these nodes
+    #[arg(long, value_delimiter = ',')]
+    pub nodes: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Operator {
+    /// Let resources mount this path of the engine's host, and what lies below it
+    #[arg(long, value_name = "PATH")]
+    pub allow_host_path: Vec<PathBuf>,
+    /// Set this operator's clusters apart from those of others on the same engine
+    #[arg(long, value_name = "NAME")]
+    pub instance: Option<String>,
+    /// How many clusters are created at once
+    #[arg(long, default_value = "3", value_name = "COUNT")]
+    pub concurrent_creates: std::num::NonZeroUsize,
+    /// Act only while holding the Lease of this name
+    #[arg(long, value_name = "LEASE")]
+    pub leader_election: Option<String>,
+    /// Serve /metrics and /healthz here
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<std::net::SocketAddr>,
+}
+
+#[derive(Debug, Subcommand)]
 pub enum Export {
+    /// Save the logs of a cluster's nodes and pods, without secrets
+    Logs {
+        /// [default: a new temporary folder]
+        folder: Option<PathBuf>,
+        #[command(flatten)]
+        name: NameFlag,
+    },
     /// Merge a cluster's credentials into the kubeconfig, and switch to it
     Kubeconfig {
         #[command(flatten)]

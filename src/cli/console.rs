@@ -126,9 +126,7 @@ impl Console {
             }
             Event::Detail { id, text, passing } => match lines.get(&id) {
                 Some(Line { spinner: Some(spinner), .. }) => spinner.set_message(text),
-                Some(line) if self.timeline || !passing && line.began.elapsed() > Duration::from_secs(10) => {
-                    self.note(&format!("{}: {text}", line.title))
-                }
+                Some(line) if self.timeline || !passing => self.note(&format!("{}: {text}", line.title)),
                 _ => {}
             },
             Event::Ended { id, done } => {

@@ -14,7 +14,10 @@ use crate::model::api::Derived;
 impl App {
     /// Returns whether there are changes.
     pub(super) async fn diff(&self, input: &Input, allow_data_loss: bool) -> Result<bool> {
-        let (clusters, mut differs) = (self.load(input)?, false);
+        let (mut clusters, mut differs) = (self.load(input)?, false);
+        for suspended in clusters.extract_if(.., |loaded| loaded.request.spec.suspend) {
+            print(&format!("{}: suspended\n", suspended.request.name))?;
+        }
         let engine = self.engine().await?;
         let assessments =
             join_all(clusters.iter().map(|loaded| reconcile::assess(engine, &loaded.request, allow_data_loss))).await;

@@ -10,6 +10,7 @@ mod input;
 mod lifecycle;
 mod offline;
 mod table;
+mod transfer;
 mod watch;
 
 use std::process::ExitCode;
@@ -22,6 +23,8 @@ use self::args::{Cli, Command, Create, Export, KubeconfigFlag};
 use self::console::Console;
 use crate::effects::engine::Engine;
 use crate::effects::kubeconfig::Kubeconfig;
+use crate::model::resource::Permissions;
+use crate::operator;
 
 /// The kind whose commands and images rkind follows. Tools choose their behaviour by it.
 const KIND_VERSION: &str = "0.31.0";
@@ -63,7 +66,7 @@ pub fn main() -> ExitCode {
                 app.console.error(&error);
                 failure
             }),
-            () = interruption() => {
+            () = interruption(), if !matches!(cli.command, Command::Operator(_)) => {
                 app.console.warning("interrupted; what was made remains: `rkind apply` finishes it, and `rkind delete` removes it");
                 INTERRUPTED
             }
@@ -115,6 +118,12 @@ impl App {
             Command::Export(Export::Kubeconfig { cluster, kubeconfig, internal }) => {
                 self.export_kubeconfig(cluster.get(), kubeconfig, *internal).await
             }
+            Command::Export(Export::Logs { folder, name }) => self.export_logs(name.get(), folder.as_deref()).await,
+            Command::Load(what) => self.load_images(what).await,
+            Command::Operator(arguments) => operator::run(arguments.config(), interruption()).await,
+            Command::Build { .. } => anyhow::bail!(
+                "rkind builds no node images\n  fix: run kind's own `kind build node-image`, whose images rkind runs"
+            ),
             Command::Stop(cluster) => self.stop(cluster.get()).await,
             Command::Start { cluster, kubeconfig, limit } => self.start(cluster.get(), kubeconfig, limit.timeout).await,
             Command::Doctor(arguments) => self.doctor(arguments).await,
@@ -149,5 +158,16 @@ impl App {
 impl KubeconfigFlag {
     fn locate(&self) -> Result<Kubeconfig> {
         Ok(Kubeconfig::locate(self.kubeconfig.as_deref().filter(|path| !path.as_os_str().is_empty()))?)
+    }
+}
+
+impl args::Operator {
+    fn config(&self) -> operator::Config {
+        operator::Config {
+            permissions: Permissions { instance: self.instance.clone(), host_paths: self.allow_host_path.clone() },
+            concurrent_creates: self.concurrent_creates.get(),
+            lease: self.leader_election.clone(),
+            listen: self.listen,
+        }
     }
 }

@@ -203,6 +203,8 @@ pub enum Reach {
     Host,
     /// From a container on the cluster's network, by name.
     Network,
+    /// From a pod of a cluster on the same network, by the fixed address.
+    Address,
 }
 
 /// The administrator's credentials, of a cluster made by rkind or by kind.
@@ -222,6 +224,7 @@ pub async fn credentials(engine: &Engine, cluster: &str, reach: Reach) -> Result
         (Reach::Network, false) => {
             Some(Server { url: format!("https://{}", names::api_endpoint(cluster)), tls_name: None })
         }
+        (Reach::Address, _) => Server::at_fixed_address(&inventory),
         (Reach::Host, true) => holder.api.map(|address| Server { url: format!("https://{address}"), tls_name: None }),
         (Reach::Host, false) => Server::locate(&engine.host, &inventory).await,
     };

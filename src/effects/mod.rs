@@ -9,6 +9,8 @@ mod etcd;
 pub mod kubeconfig;
 mod labels;
 mod lease;
+pub mod load;
+pub mod logs;
 mod network;
 mod node;
 pub mod observe;

@@ -113,7 +113,7 @@ impl Node<'_> {
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        let log = self.engine.log_tail(self.name).await?;
+        let log = self.engine.log(self.name, "30").await?;
         self.engine.stop_container(self.name).await?;
         Ok(Error::Died { node: self.name.to_owned(), code, log })
     }

@@ -260,3 +260,16 @@ pub async fn images(engine: &Engine, request: &Request, inventory: &Inventory, i
     }
     Ok(())
 }
+
+/// The network on which a container of that name has one of these addresses.
+pub async fn network_of(engine: &Engine, container: &str, addresses: &[&str]) -> Result<Option<String>> {
+    let settings = super::engine::found(engine.inspect(container).await)?
+        .and_then(|container| container.network_settings?.networks);
+    let has_address = |endpoint: &bollard::models::EndpointSettings| {
+        [&endpoint.ip_address, &endpoint.global_ipv6_address]
+            .into_iter()
+            .flatten()
+            .any(|own| addresses.contains(&own.as_str()))
+    };
+    Ok(settings.into_iter().flatten().find(|(_, endpoint)| has_address(endpoint)).map(|(name, _)| name))
+}

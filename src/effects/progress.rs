@@ -1,7 +1,7 @@
 //! The core reports what it is doing; a front draws it.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::model::problem::Problem;
@@ -47,7 +47,7 @@ impl Progress {
         let (id, title) = (NEXT.fetch_add(1, Ordering::Relaxed), title.to_string());
         self.open().insert(id, (title.clone(), String::new()));
         self.report(Event::Began { id, title });
-        Activity { progress: self.clone(), id, done: false }
+        Activity { progress: self.clone(), id, done: false, was_passing: false.into() }
     }
 
     /// The activities that have not ended, each with what it waits for.
@@ -68,6 +68,7 @@ pub struct Activity {
     progress: Progress,
     id: u64,
     done: bool,
+    was_passing: AtomicBool,
 }
 
 impl Activity {
@@ -75,13 +76,14 @@ impl Activity {
         self.update(text.to_string(), false);
     }
 
+    /// For what is not worth a line or a write of its own.
     pub fn passing_detail(&self, text: impl ToString) {
         self.update(text.to_string(), true);
     }
 
     fn update(&self, text: String, passing: bool) {
         let old = self.progress.open().get_mut(&self.id).map(|(_, detail)| std::mem::replace(detail, text.clone()));
-        if old.as_ref() != Some(&text) {
+        if self.was_passing.swap(passing, Ordering::Relaxed) && !passing || old.as_ref() != Some(&text) {
             self.progress.report(Event::Detail { id: self.id, text, passing });
         }
     }

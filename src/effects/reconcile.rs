@@ -163,6 +163,19 @@ impl<'a> Run<'a> {
             if !is_checked && !matches!(steps[0], Step::Pull(_)) && !desired.first().image.id.is_empty() {
                 preflight::check(self.engine, desired, &observation.inventory, plan, progress).await?;
                 is_checked = true;
+                let returns = |name: &&str| {
+                    observation
+                        .inventory
+                        .nodes
+                        .get(*name)
+                        .is_some_and(|node| node.container.is_none() && node.is_provisioned())
+                };
+                let created = steps
+                    .iter()
+                    .filter_map(|step| if let Step::Create(name) = step { Some(name.as_str()) } else { None });
+                created.filter(returns).for_each(|name| {
+                    progress.report(Event::Note(format!("`{name}` has no container, and returns from its volumes")))
+                });
             }
             if !matches!(steps[0], Step::Await(_)) && done.iter().filter(|earlier| *earlier == steps).count() >= 5 {
                 return Err(Error::failed(

@@ -27,10 +27,14 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn at_fixed_address(inventory: &Inventory) -> Option<Self> {
+        let address = SocketAddr::new(inventory.endpoint_holder()?.1.v4.into(), 6443);
+        Some(Self { url: format!("https://{address}"), tls_name: Some(SERVER_NAME) })
+    }
+
     /// Nothing while the container that publishes the API is down.
     pub async fn locate(host: &Host, inventory: &Inventory) -> Option<Self> {
-        let (container, addresses) =
-            inventory.endpoint_holder().filter(|(container, _)| container.state == State::Running)?;
+        let (container, _) = inventory.endpoint_holder().filter(|(container, _)| container.state == State::Running)?;
         let mut published = container.api?;
         if published.ip().is_unspecified() {
             if let Some(machine) = &host.remote {
@@ -49,10 +53,7 @@ impl Server {
         // From a container beside the engine, the host's loopback is out of reach and the node may not be.
         if is_in_container() && published.ip().is_loopback() && tokio::net::TcpStream::connect(published).await.is_err()
         {
-            return Some(Self {
-                url: format!("https://{}", SocketAddr::new(addresses.v4.into(), 6443)),
-                tls_name: Some(SERVER_NAME),
-            });
+            return Self::at_fixed_address(inventory);
         }
         Some(Self { url: format!("https://{published}"), tls_name: None })
     }

@@ -27,6 +27,8 @@ pub struct Host {
     /// The storage is btrfs, ZFS, XFS or device mapper, whose devices the kubelet looks up.
     pub needs_device_mapper: bool,
     pub kernel: String,
+    /// As images name it, such as `amd64`.
+    pub architecture: String,
     /// Zero when unknown.
     pub cpus: u64,
     /// In bytes; zero when unknown.

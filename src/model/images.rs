@@ -93,6 +93,21 @@ pub fn registry(reference: &str) -> Option<&str> {
         .filter(|first| first.contains(['.', ':']) || *first == "localhost")
 }
 
+/// The name as containerd spells it, with its registry and tag.
+pub fn qualified(reference: &str) -> String {
+    let (host, path) =
+        registry(reference).map_or(("docker.io", reference), |host| (host, &reference[host.len() + 1..]));
+    let library = if host == "docker.io" && !path.contains('/') { "library/" } else { "" };
+    format!("{host}/{library}{path}{}", if path.contains([':', '@']) { "" } else { ":latest" })
+}
+
+/// Of an image's tags, the one that `reference` spells; or Podman's `localhost/` form of it; or else the first.
+pub fn tag_meant_by<'a>(reference: &str, tags: &'a [String]) -> Option<&'a String> {
+    let tagged = reference.split('@').next().unwrap_or(reference);
+    let spelt = |name: &str| tags.iter().find(|tag| qualified(tag) == qualified(name));
+    spelt(tagged).or_else(|| spelt(&format!("localhost/{tagged}"))).or(tags.first())
+}
+
 pub fn is_reference(text: &str) -> bool {
     let path = text.strip_prefix(registry(text).unwrap_or_default()).unwrap_or(text);
     let name = path.split([':', '@']).next().unwrap_or_default();

@@ -72,6 +72,7 @@ pub fn status(
     });
     ClusterStatus {
         observed_generation: None,
+        cluster_name: None,
         endpoint,
         derived: Some(desired.derived.clone()),
         nodes: nodes.collect(),

@@ -179,3 +179,13 @@ fn what_cannot_change_in_place_is_blocked_until_data_loss_is_allowed() {
     assert_eq!(cluster.kubectl("get nodes -o jsonpath={..podCIDR}").ok(), "10.50.0.0/24");
     cluster.kubectl("get configmap kept").fails_with(&["not found"]);
 }
+
+#[test]
+fn the_cgroup_driver_changes_on_a_running_cluster() {
+    let cluster = Cluster::running("driver", &json!({}));
+    cluster.store_data("@-control-plane");
+    cluster.assert_driver("systemd");
+    cluster.change(&json!({"cgroupDriver": "cgroupfs"}));
+    cluster.assert_data();
+    cluster.assert_driver("cgroupfs");
+}

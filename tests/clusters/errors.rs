@@ -40,9 +40,11 @@ fn a_node_that_dies_at_boot() {
 #[test]
 fn a_timeout_lists_what_is_pending() {
     let cluster = Cluster::named("slow");
-    // Without a scheduler, no pod runs.
-    let spec = json!({"kubeadmConfigPatches": ["kind: ClusterConfiguration\nscheduler: {extraArgs: {write-config-to: /dev/stdin}}"]});
-    cluster.try_apply(&spec, "--timeout 3s").fails_with(&["timed out after 3s; still pending:\n  | "]);
+    // With no room for pods, DNS never answers.
+    let spec = json!({"nodes": [{"taints": [{"key": "closed", "effect": "NoSchedule"}]}]});
+    let create = || cluster.rkind("create cluster --config cluster.yaml --wait 15s --retain");
+    cluster.write(&spec);
+    create().fails_with(&["timed out after 15s; still pending:\n  | wait until the cluster is usable: ", "DNS"]);
     cluster.rkind("delete cluster @").ok();
     cluster.assert_gone();
 }
@@ -50,7 +52,6 @@ fn a_timeout_lists_what_is_pending() {
 #[test]
 fn a_cluster_of_kinds_is_listed_and_deleted_but_not_changed() {
     let cluster = Cluster::named("foreign");
-    cluster.try_apply(&json!({}), "--timeout 0s").fails_with(&["timed out"]);
     let labels = "--label io.x-k8s.kind.cluster=@ --label io.x-k8s.kind.role=control-plane";
     engine(&format!("{} {}", cluster.expand(&format!("create --name @-control-plane {labels}")), node_image())).ok();
     cluster.try_apply(&json!({}), "--allow-data-loss").fails_with(&["kind made the cluster"]);

@@ -4,7 +4,8 @@ mod change;
 mod create;
 mod errors;
 mod heal;
+mod kind;
+mod operator;
 #[path = "../support/mod.rs"]
 mod support;
 mod survive;
-mod versions;

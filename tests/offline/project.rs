@@ -19,7 +19,9 @@ fn files(path: &str, extension: &str) -> Vec<(PathBuf, String)> {
 
 #[test]
 fn the_crd_is_the_one_that_the_types_generate() {
-    assert_eq!(files("crds", "yaml")[0].1, rkind("schema --crd", "").stdout, "run `make generate`");
+    for folder in ["crds", "charts/rkind/files"] {
+        assert_eq!(files(folder, "yaml")[0].1, rkind("schema --crd", "").stdout, "run `make generate`");
+    }
 }
 
 #[test]
@@ -54,6 +56,7 @@ fn imports_point_one_way_and_the_model_is_pure() {
         ("src/model", &impure[..]),
         ("src/effects", &["cli::", "operator::", "println!"]),
         ("src/cli", &["bollard", "kube::"]),
+        ("src/operator", &["bollard", "cli::"]),
     ] {
         for (path, text) in files(layer, "rs") {
             let code: String = text.lines().filter(|line| !line.trim_start().starts_with("//")).collect();

@@ -105,11 +105,16 @@ impl Drop for Background {
 pub struct Cluster {
     pub name: String,
     pub folder: tempfile::TempDir,
+    images: std::sync::Mutex<Vec<String>>,
 }
 
 impl Cluster {
     pub fn named(stem: &str) -> Self {
-        let cluster = Self { name: format!("t{}-{stem}", std::process::id()), folder: tempfile::tempdir().unwrap() };
+        let cluster = Self {
+            name: format!("t{}-{stem}", std::process::id()),
+            folder: tempfile::tempdir().unwrap(),
+            images: Default::default(),
+        };
         std::fs::write(cluster.path("kubeconfig"), OWN_KUBECONFIG).unwrap();
         cluster
     }
@@ -273,6 +278,41 @@ impl Cluster {
         members.len()
     }
 
+    /// The driver of the kubelet and of containerd, by where the keeper's process sits.
+    #[track_caller]
+    pub fn assert_driver(&self, driver: &str) {
+        let group =
+            self.engine("exec @-control-plane -- grep kubepods /proc/$(pgrep -x httpd | head -n 1)/cgroup | head -n 1");
+        let (under_slice, under_folder) =
+            (group.contains("kubepods.slice/") && group.ends_with(".scope"), group.contains("/kubepods/"));
+        assert_eq!((under_slice, under_folder), (driver == "systemd", driver == "cgroupfs"), "{group}");
+        assert!(self.rkind("get cluster @").ok().contains(&format!("cgroupDriver is {driver}: ")));
+    }
+
+    /// Makes an image on the engine from these files, each at its own path, and returns its name.
+    pub fn import_image(&self, tag: &str, files: &[(PathBuf, PathBuf)], entrypoint: &str) -> String {
+        let mut archive = tar::Builder::new(std::fs::File::create(self.path("image.tar")).unwrap());
+        for (source, path) in files {
+            archive.append_path_with_name(source, path.strip_prefix("/").unwrap()).unwrap();
+        }
+        archive.finish().unwrap();
+        let name = self.expand(&format!("localhost/@:{tag}"));
+        let mut import = engine_command("import --change");
+        run(import.arg(format!("ENTRYPOINT {}", json!([entrypoint]))).arg(self.path("image.tar")).arg(&name), "").ok();
+        self.images.lock().unwrap().push(engine(&format!("inspect -f {{{{.Id}}}} {name}")).ok());
+        name
+    }
+
+    /// An image of rkind itself, with the libraries that it needs.
+    pub fn own_image(&self, tag: &str, more: &[(PathBuf, PathBuf)]) -> String {
+        let binary = env!("CARGO_BIN_EXE_rkind");
+        let libraries = run(Command::new("ldd").arg(binary), "").ok();
+        let libraries =
+            libraries.split_whitespace().filter(|word| word.starts_with('/')).map(|path| (path.into(), path.into()));
+        let files: Vec<_> = libraries.chain([(binary.into(), "/rkind".into())]).chain(more.iter().cloned()).collect();
+        self.import_image(tag, &files, "/rkind")
+    }
+
     pub fn lose_node(&self, node: &str) {
         self.engine(&format!("rm -f {node}"));
         self.engine(&format!("volume rm rkind_@_{node}_data rkind_@_{node}_identity"));
@@ -295,6 +335,7 @@ impl Drop for Cluster {
             }
         }
         self.rkind("delete cluster @ --force");
+        self.images.get_mut().unwrap().iter().for_each(|image| drop(engine(&format!("rmi -f {image}"))));
     }
 }
 

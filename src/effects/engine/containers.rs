@@ -10,7 +10,8 @@ use bollard::query_parameters::{
     CreateContainerOptions, KillContainerOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
     RenameContainerOptions, StopContainerOptions,
 };
-use futures::{Stream, StreamExt, TryStreamExt};
+use bytes::Bytes;
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 
 use super::{Engine, filter, found};
@@ -147,8 +148,9 @@ impl Engine {
         self.docker.logs(name, Some(options)).map(move |chunk| chunk.doing(&action))
     }
 
-    pub(crate) async fn log_tail(&self, name: &str) -> Result<String> {
-        let options = LogsOptions { stdout: true, stderr: true, tail: "30".into(), ..Default::default() };
+    /// The last `lines` of its output, or `all`.
+    pub(crate) async fn log(&self, name: &str, lines: &str) -> Result<String> {
+        let options = LogsOptions { stdout: true, stderr: true, tail: lines.into(), ..Default::default() };
         let output = Output::collect(self.docker.logs(name, Some(options)))
             .await
             .doing(format_args!("read the log of `{name}`"))?;
@@ -156,10 +158,20 @@ impl Engine {
     }
 
     pub(crate) async fn exec(&self, container: &str, command: &[&str], stdin: &[u8]) -> Result<Output> {
+        let input = (!stdin.is_empty()).then(|| futures::stream::iter([Bytes::copy_from_slice(stdin)]));
+        self.exec_streaming(container, command, input).await
+    }
+
+    pub(crate) async fn exec_streaming(
+        &self,
+        container: &str,
+        command: &[&str],
+        stdin: Option<impl Stream<Item = Bytes>>,
+    ) -> Result<Output> {
         let action = format!("run a command in `{container}`");
         let config = ExecConfig {
             cmd: Some(command.iter().map(|word| (*word).to_owned()).collect()),
-            attach_stdin: Some(!stdin.is_empty()),
+            attach_stdin: Some(stdin.is_some()),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
             privileged: Some(true),
@@ -173,11 +185,19 @@ impl Engine {
         };
         // A command that fails early closes its input, and its output says why.
         let feed = async {
-            if !stdin.is_empty() && input.write_all(stdin).await.is_ok() {
-                let _ = input.shutdown().await;
+            if let Some(chunks) = stdin {
+                let mut chunks = std::pin::pin!(chunks);
+                while let Some(chunk) = chunks.next().await {
+                    input.write_all(&chunk).await.ok()?;
+                }
+                input.shutdown().await.ok()?;
             }
+            Some(())
         };
-        let output = tokio::join!(Output::collect(output), feed).0.doing(&action)?;
+        let output = tokio::select! {
+            output = Output::collect(output) => output.doing(&action)?,
+            never = feed.then(|_| std::future::pending()) => never,
+        };
         loop {
             let state = self.docker.inspect_exec(&id).await.doing(&action)?;
             if state.running != Some(true) {

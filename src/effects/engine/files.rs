@@ -43,38 +43,46 @@ impl Engine {
 
     /// The files in a folder, by their paths within it; none if there is no such folder.
     pub(crate) async fn read_folder(&self, container: &str, path: &str) -> Result<Files> {
-        let files = self.download(container, path).await?.into_iter();
-        Ok(files.filter_map(|(name, text)| Some((name.split_once('/')?.1.to_owned(), text))).collect())
+        Ok(self.read_tree(container, path).await?.0)
+    }
+
+    /// The files in a folder, and the targets of its links.
+    pub(crate) async fn read_tree(&self, container: &str, path: &str) -> Result<(Files, Files)> {
+        let within = |files: Files| {
+            files.into_iter().filter_map(|(name, text)| Some((name.split_once('/')?.1.to_owned(), text))).collect()
+        };
+        let (files, links) = self.download(container, path).await?;
+        Ok((within(files), within(links)))
     }
 
     pub(crate) async fn read_file(&self, container: &str, path: &str) -> Result<Option<String>> {
-        Ok(self.download(container, path).await?.into_values().next())
+        Ok(self.download(container, path).await?.0.into_values().next())
     }
 
-    async fn download(&self, container: &str, path: &str) -> Result<Files> {
+    async fn download(&self, container: &str, path: &str) -> Result<(Files, Files)> {
         let action = format!("read `{path}` in `{container}`");
         let stream = self
             .docker
             .download_from_container(container, Some(DownloadFromContainerOptions { path: path.to_owned() }));
         let Some(bytes) = found(stream.map_ok(Vec::from).try_concat().await.doing(&action))? else {
             // The answer is the same for a container that has just gone, and that is no absence of files.
-            return self.inspect(container).await.map(|_| Files::new());
+            return self.inspect(container).await.map(|_| Default::default());
         };
         unpack(&bytes).doing(&action)
     }
 }
 
-fn unpack(bytes: &[u8]) -> std::io::Result<Files> {
-    let mut files = Files::new();
+fn unpack(bytes: &[u8]) -> std::io::Result<(Files, Files)> {
+    let (mut files, mut links) = (Files::new(), Files::new());
     for entry in tar::Archive::new(bytes).entries()? {
         let (mut entry, mut content) = (entry?, Vec::new());
-        if entry.header().entry_type().is_file() {
+        let name = entry.path()?.to_string_lossy().trim_start_matches('/').to_owned();
+        if let Some(target) = entry.link_name()? {
+            links.insert(name, target.to_string_lossy().into());
+        } else if entry.header().entry_type().is_file() {
             entry.read_to_end(&mut content)?;
-            files.insert(
-                entry.path()?.to_string_lossy().trim_start_matches('/').to_owned(),
-                String::from_utf8_lossy(&content).into(),
-            );
+            files.insert(name, String::from_utf8_lossy(&content).into());
         }
     }
-    Ok(files)
+    Ok((files, links))
 }

@@ -6,7 +6,7 @@ use bollard::auth::DockerCredentials;
 use bollard::models::ImageInspect;
 use bollard::query_parameters::{CreateImageOptions, InspectImageOptions};
 use docker_credential::DockerCredential;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 
 use super::{Engine, found};
 use crate::effects::error::Doing;
@@ -22,6 +22,13 @@ impl Engine {
                 .await
                 .doing(format_args!("inspect the image `{reference}`")),
         )
+    }
+
+    /// The images as one archive.
+    pub(crate) fn export(&self, references: &[&str]) -> impl futures::Stream<Item = Result<bytes::Bytes>> + use<> {
+        self.docker
+            .export_images(references, None::<bollard::query_parameters::ExportImagesOptions>)
+            .map(|chunk| chunk.doing("export the images"))
     }
 
     pub(crate) async fn pull(&self, reference: &str, activity: &Activity) -> Result<()> {

@@ -51,6 +51,10 @@ impl Engine {
         }
     }
 
+    pub async fn ping(&self) -> Result<()> {
+        self.docker.ping().await.doing("reach the engine").map(drop)
+    }
+
     /// Runs a clean-up beside other work, or after that work was dropped.
     pub(super) fn tidy(&self, work: impl Future<Output = ()> + Send + 'static) {
         let mut tidying = self.tidying.lock().unwrap_or_else(PoisonError::into_inner);
@@ -149,6 +153,7 @@ fn describe_host(docker: &Docker, version: SystemVersion, info: SystemInfo, remo
         needs_device_mapper: storage
             .any(|name| ["btrfs", "zfs", "xfs", "devicemapper"].contains(&name.to_lowercase().as_str())),
         kernel: info.kernel_version.clone().unwrap_or_default(),
+        architecture: version.arch.unwrap_or_default(),
         cpus: info.ncpu.unwrap_or(0).unsigned_abs(),
         memory: info.mem_total.unwrap_or(0).unsigned_abs(),
     }

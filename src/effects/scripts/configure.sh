@@ -42,12 +42,15 @@ control_plane() {
   for file in rkind/keys/conf/*; do [[ -e ${file##*/} ]] || mv "$file" .; done
   phase etcd local
   phase control-plane all
+  # An API server without its etcd leaves the kubelet's calls hanging, and the kubelet starts no etcd until they end.
+  [[ ! -f manifests/etcd.yaml || ${before[manifests/etcd.yaml]:-} == "$(<manifests/etcd.yaml)" ]] || before[manifests/kube-apiserver.yaml]=
   for file in "${manifests[@]}"; do
     if [[ $certificates == renew || ${before[$file]} != "$(<"$file")" ]]; then
       file=${file##*/}
-      end "${file%.yaml}"
+      end "${file%.yaml}" &
     fi
   done
+  wait
 }
 
 # The kubelet's unit does not start while this file exists.

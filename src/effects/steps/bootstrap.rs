@@ -18,9 +18,9 @@ use crate::model::{addons, names, plan, yaml};
 
 impl Stage<'_> {
     pub(super) async fn bootstrap(&self, activity: &Activity) -> Result<()> {
-        activity.detail("waiting for the API");
+        activity.passing_detail("waiting for the API");
         let kube = self.kube(activity).await?;
-        activity.detail("creating their objects");
+        activity.passing_detail("creating their objects");
         let (foundation, facts) = (&self.desired.foundation, self.facts(&self.desired.first().name)?);
         let unreadable =
             |why| Error::failed(format!("cannot read a manifest in the node image: {why}"), "use a kind node image");

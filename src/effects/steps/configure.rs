@@ -33,7 +33,7 @@ impl Stage<'_> {
             if needs_balancer {
                 self.fetch_balancer_image(activity).await?;
             }
-            activity.detail("replacing its container");
+            activity.passing_detail("replacing its container");
             if container.is_some_and(|container| container.state != State::Created) {
                 node.stop().await?;
             }
@@ -45,7 +45,7 @@ impl Stage<'_> {
                 self.replace_balancer(activity).await?;
             }
         }
-        activity.detail("booting");
+        activity.passing_detail("booting");
         node.start().await?;
         node.await_boot().await
     }
@@ -57,7 +57,7 @@ impl Stage<'_> {
         kubelet: Kubelet,
         activity: &Activity,
     ) -> Result<()> {
-        activity.detail("configuring");
+        activity.passing_detail("configuring");
         let files = self.node_files(name, applied, self.authority().await?)?;
         let renew = self.inventory.nodes[name].marks.as_ref().is_some_and(|marks| marks.certificates_expiring);
         let arguments = [

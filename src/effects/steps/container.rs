@@ -19,6 +19,7 @@ use crate::model::setup::{DATA_PATH, Endpoint, IDENTITY_PATH, Shape};
 use crate::model::{names, proxy};
 
 const API_PORT: &str = "6443/tcp";
+const SEED: &str = "/kind/seed.sh";
 const MAPPED_PORTS: std::ops::Range<u16> = 10260..20000;
 const SNAPSHOTTER: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
 
@@ -49,10 +50,7 @@ impl Stage<'_> {
             cache::ensure(self.engine, self.cluster(), facts, self.progress).await?;
         }
         self.engine.remove_container(name).await?;
-        let seed = ["sh", "-c", include_str!("../scripts/seed.sh"), "seed", cache::MOUNT]
-            .map(String::from)
-            .into_iter()
-            .filter(|_| birth.cached);
+        let seed = ["sh", SEED, cache::MOUNT].map(String::from).into_iter().filter(|_| birth.cached);
         let fuse = DeviceMapping {
             path_on_host: Some("/dev/fuse".into()),
             path_in_container: Some("/dev/fuse".into()),
@@ -65,8 +63,11 @@ impl Stage<'_> {
             memory: shape.memory_bytes.map(u64::cast_signed),
             ..self.engine.privileged_host_config(self.binds(name, shape, &facts.id))
         };
+        // People and tools read the name, which serves unless its tag has moved.
+        let has_name =
+            self.engine.image(&birth.image.reference).await?.is_some_and(|image| image.id.as_ref() == Some(&facts.id));
         let body = ContainerCreateBody {
-            image: Some(facts.id.clone()),
+            image: Some(if has_name { &birth.image.reference } else { &facts.id }.clone()),
             entrypoint: Some(seed.chain(facts.entrypoint.iter().cloned()).collect()),
             cmd: Some(Vec::new()),
             env: Some(self.environment(name, shape)),
@@ -187,7 +188,9 @@ impl Stage<'_> {
     }
 
     fn environment(&self, name: &str, shape: &Shape) -> Vec<String> {
-        let variable = |key: &str| std::env::var(key).ok().filter(|value| !value.is_empty());
+        // An operator's environment is not for those who write its resources to read.
+        let variable =
+            |key: &str| std::env::var(key).ok().filter(|value| !value.is_empty() && self.identity().owner.is_none());
         let (mut environment, warning) = proxy::environment(variable, self.desired, &self.identity().network);
         if let Some(warning) = warning.filter(|_| name == self.desired.first().name) {
             self.progress.report(Event::Warning(warning));
@@ -218,6 +221,7 @@ fn bind(mount: &Mount) -> String {
 /// What lies outside the volumes, and has to be in place before the first boot.
 fn boot_files(shape: &Shape, hold_kubelet: bool) -> Files {
     let mut files = Files::from([
+        (SEED.into(), include_str!("../scripts/seed.sh").into()),
         ("/etc/containerd/config.toml".into(), shape.containerd.text.clone()),
         (
             "/etc/systemd/system/containerd.service.d/50-rkind.conf".into(),

@@ -35,14 +35,14 @@ impl Stage<'_> {
             if runs_etcd && !self.is_founding() {
                 self.promote_member(name, activity).await?;
             }
-            activity.detail("waiting for the API");
+            activity.passing_detail("waiting for the API");
             let kube = self.kube(activity).await?;
             if kubelet == Kubelet::Hold {
                 let release =
                     self.node(name).script(r#"rm -f "$1" && systemctl start kubelet"#, &[HOLD_KUBELET], &[]).await?;
                 release.checked(name, "start the kubelet")?;
             }
-            activity.detail("registering");
+            activity.passing_detail("registering");
             self.register(kube, name, activity).await?;
             if role == Role::ControlPlane && !self.is_founding() {
                 self.await_components(name, role, activity).await?;
@@ -100,7 +100,7 @@ impl Stage<'_> {
     }
 
     async fn add_member(&self, name: &str, activity: &Activity) -> Result<EtcdPeers> {
-        activity.detail("joining etcd");
+        activity.passing_detail("joining etcd");
         let address = self.etcd_on(name).address;
         let attempt = async || {
             let etcd = self.healthy_etcd(Some(name)).await?;
@@ -124,7 +124,7 @@ impl Stage<'_> {
     }
 
     async fn promote_member(&self, name: &str, activity: &Activity) -> Result<()> {
-        activity.detail("waiting for etcd to catch up");
+        activity.passing_detail("waiting for etcd to catch up");
         let (address, etcd) =
             (self.etcd_on(name).address, persist(activity, async || self.healthy_etcd(Some(name)).await).await?);
         let attempt =

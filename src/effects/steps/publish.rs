@@ -80,7 +80,7 @@ impl Stage<'_> {
 }
 
 async fn roll(kube: &Kube, activity: &Activity) -> Result<()> {
-    activity.detail("restarting kube-proxy");
+    activity.passing_detail("restarting kube-proxy");
     let (sets, pods, mark) = (kube.system::<DaemonSet>(), kube.system::<Pod>(), random_id());
     let restart = Patch::Merge(json!({"spec": {"template": {"metadata": {"annotations": {ROLL: mark}}}}}));
     persist(activity, async || sets.patch(PROXY, &PatchParams::default(), &restart).await.doing("restart kube-proxy"))

@@ -23,7 +23,7 @@ impl Stage<'_> {
             // Only a node can ask DNS, which costs more than asking the API.
             let workload = persist(activity, async || self.check_workload(kube, &mut inventory).await).await?;
             if let Some(dns) = workload.dns_address.filter(|_| self.desired.awaited_from_user().is_none()) {
-                activity.detail("waiting for DNS");
+                activity.passing_detail("waiting for DNS");
                 let ask = async |name: &str| {
                     let attempt = async || {
                         expect(
@@ -54,7 +54,7 @@ impl Stage<'_> {
 
     /// Waits until a changed node reports, and is Ready if it was before.
     pub(super) async fn await_node(&self, kube: &Kube, name: &str, activity: &Activity) -> Result<()> {
-        activity.detail("waiting for it to be Ready");
+        activity.passing_detail("waiting for it to be Ready");
         self.connect_pods(kube, activity).await?;
         let started = start_time(&self.node(name).state().await?);
         let must_be_ready = self.inventory.is_ready(name) && self.desired.foundation.default_cni;

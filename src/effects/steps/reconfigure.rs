@@ -26,7 +26,7 @@ impl Stage<'_> {
         let outcome = tokio::time::timeout(PATIENCE, self.change(name, &new, activity)).await;
         match outcome.unwrap_or_else(|_| Err(Error::Timeout { after: PATIENCE, pending: self.progress.pending() })) {
             Err(cause) if new != *old && !cause.is_engine_silence() => {
-                activity.detail("rolling back");
+                activity.passing_detail("rolling back");
                 self.change(name, old, activity).await?;
                 Err(Error::RolledBack { subject: format!("`{name}`"), cause: cause.into() })
             }
@@ -65,7 +65,7 @@ impl Stage<'_> {
     }
 
     pub(super) async fn await_components(&self, name: &str, role: Role, activity: &Activity) -> Result<()> {
-        activity.detail("waiting for its components");
+        activity.passing_detail("waiting for its components");
         let needs_peers = self.inventory.workload.is_none() && self.inventory.control_planes().count() > 1;
         let scope = if role == Role::Worker || needs_peers { "kubelet" } else { "all" };
         let attempt = async || {

@@ -53,7 +53,7 @@ impl Stage<'_> {
     }
 
     pub(super) async fn remove_member(&self, id: &str, on: Option<&str>, activity: &Activity) -> Result<()> {
-        activity.detail("leaving etcd");
+        activity.passing_detail("leaving etcd");
         let attempt = async || {
             let etcd = self.healthy_etcd(on).await?;
             let members = etcd.members().await?;
@@ -67,7 +67,7 @@ impl Stage<'_> {
     }
 
     async fn drain(&self, kube: &Kube, name: &str, activity: &Activity) -> Result<()> {
-        activity.detail("draining");
+        activity.passing_detail("draining");
         let cordon =
             Patch::Merge(json!({"metadata": {"annotations": {DRAINING: "true"}}, "spec": {"unschedulable": true}}));
         persist(activity, async || {

@@ -52,5 +52,44 @@ pub fn manifest_schema() -> Value {
 
 /// The CustomResourceDefinition, as `crds/` holds it.
 pub fn crd() -> Value {
-    json!(Cluster::crd())
+    let mut crd = json!(Cluster::crd());
+    let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    for (pointer, rule, message) in RULES {
+        let schema = spec.pointer_mut(pointer).expect("the rules are about fields that exist");
+        let mut rules = schema["x-kubernetes-validations"].as_array().cloned().unwrap_or_default();
+        rules.push(json!({"rule": rule, "message": message}));
+        schema["x-kubernetes-validations"] = rules.into();
+    }
+    // The API server takes a rule only if it can bound its cost.
+    spec["properties"]["nodes"]["maxItems"] = crate::model::validate::MAX_NODES.into();
+    for list in ["extraPortMappings", "extraMounts"] {
+        spec["properties"]["nodes"]["items"]["properties"][list]["maxItems"] = 2000.into();
+    }
+    crd
 }
+
+/// The common mistakes, for the API server to refuse. The operator finds the rest.
+const RULES: [(&str, &str, &str); 6] = [
+    ("", "!(has(self.version) && has(self.image))", "`version` and `image` both choose the node image; keep one"),
+    ("/properties/version", "self.matches('^v?1[.][0-9]+([.][0-9]+)?$')", "write it like 1.34 or 1.34.3"),
+    (
+        "/properties/nodes",
+        "size(self) == 0 || self.exists(n, n.role == 'control-plane' && (!has(n.replicas) || n.replicas > 0))",
+        "there is no control plane",
+    ),
+    (
+        "/properties/nodes/items",
+        "!has(self.replicas) || self.replicas < 2 || !has(self.extraPortMappings) || self.extraPortMappings.all(p, !has(p.hostPort) || p.hostPort < 1)",
+        "replicas cannot share a host port; leave `hostPort` out to have one picked",
+    ),
+    (
+        "/properties/nodes/items/properties/extraMounts/items",
+        "self.hostPath.startsWith('/') && self.containerPath.startsWith('/')",
+        "both paths must be absolute",
+    ),
+    (
+        "/properties/networking",
+        "!has(self.podSubnet) || !has(self.serviceSubnet) || self.podSubnet != self.serviceSubnet",
+        "pods and Services need ranges that are apart",
+    ),
+];

@@ -62,6 +62,9 @@ pub struct ClusterSpec {
     /// Stop the nodes, which frees their CPU and memory and keeps their data.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopped: bool,
+    /// Leave the cluster as it is: neither the operator nor `apply` changes it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -13,6 +13,9 @@ pub struct ClusterStatus {
     /// The generation of the spec that this status describes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
+    /// What the cluster is called on its engine, where that differs from the resource's name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cluster_name: Option<String>,
     /// The URL of the cluster's API.
     #[serde(default, skip_serializing_if = "is_default")]
     pub endpoint: Option<String>,

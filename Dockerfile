@@ -1,0 +1,12 @@
+# The operator's image: one static binary.
+FROM docker.io/library/rust:1-alpine AS build
+RUN apk add --no-cache build-base
+WORKDIR /src
+COPY . .
+RUN cargo build --release --locked
+
+FROM scratch
+COPY --from=build /src/target/release/rkind /rkind
+USER 65532:65532
+ENTRYPOINT ["/rkind"]
+CMD ["operator"]

@@ -1,0 +1,24 @@
+//! Takes secrets out of text that is meant to be shared.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// Each matches a secret, after a first group that is kept.
+const PATTERNS: [&str; 4] = [
+    r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?-----END [A-Z ]*PRIVATE KEY-----",
+    r#"(://[^/:@\s"]+:)[^/\s"]+@"#,
+    r#"(?i)((?:password|identitytoken|\bauth|authorization|client-key-data)\\*"?(?::| ?=) ?\[?\\*"?(?:basic |bearer )?)[^\s"\\,}\]]+"#,
+    r"(\b[a-z0-9]{6}\.)[a-f0-9]{16}\b",
+];
+
+pub fn redact(text: &str) -> String {
+    static SECRETS: LazyLock<[Regex; 4]> =
+        LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("the patterns are valid")));
+    let hide = |text: String, secret: &Regex| match secret.replace_all(&text, "${1}<redacted>") {
+        Cow::Owned(hidden) => hidden,
+        Cow::Borrowed(_) => text,
+    };
+    SECRETS.iter().fold(text.to_owned(), hide)
+}

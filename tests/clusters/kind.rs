@@ -1,0 +1,182 @@
+//! rkind under the name `kind`; loading images; and exporting logs.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::support::{Cluster, engine, eventually, node_image, run, shape};
+
+/// The calls of Tilt, Skaffold, ctlptl, e2e-framework and kind-action, and their mistakes.
+const SCRIPT: [&str; 22] = [
+    "get nodes --name @",
+    "get kubeconfig --name @",
+    "load docker-image APP --name @",
+    "create",
+    "create cluster --no-such-flag",
+    "create cluster --name=@ --wait=60s --image=IMAGE --config=kind.yaml --kubeconfig=kubeconfig --verbosity=1",
+    "create cluster --name @ --image IMAGE",
+    "get clusters",
+    "get nodes -n @",
+    "get kubeconfig --name @",
+    "export kubeconfig --name @",
+    "load docker-image --name @ absent:1",
+    "load docker-image --name @ --nodes nobody APP",
+    "load docker-image --name @ APP",
+    "load image-archive --name @ app.tar",
+    "load image-archive --name @ absent.tar",
+    "export logs logs --name absent",
+    "delete cluster --name @",
+    "delete cluster --name @",
+    "delete clusters @",
+    "delete clusters",
+    "get nodes --name @",
+];
+
+fn prepare(stem: &str) -> (Cluster, String) {
+    let cluster = Cluster::named(stem);
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_rkind"), cluster.path("kind")).unwrap();
+    let config = json!({"apiVersion": "kind.x-k8s.io/v1alpha4", "kind": "Cluster", "nodes": [{"role": "control-plane"}, {"role": "worker"}]});
+    std::fs::write(cluster.path("kind.yaml"), config.to_string()).unwrap();
+    let image = cluster.import_image("1", &[(cluster.path("kind.yaml"), "/file".into())], "/none");
+    engine(&format!("save -o {} {image}", cluster.path("app.tar").display())).ok();
+    (cluster, image)
+}
+
+/// A kubeconfig by its structure, since keys and ports differ; other output by its lines, in any order.
+fn comparable(stdout: &str) -> BTreeSet<String> {
+    let is_kubeconfig = stdout.starts_with("apiVersion");
+    let line = |line: &str| {
+        let line = if is_kubeconfig { line.trim_start_matches([' ', '-']) } else { line };
+        if line.contains("-data: ") || line.starts_with("server: ") {
+            line[..line.find(':').unwrap()].to_owned()
+        } else {
+            line.to_owned()
+        }
+    };
+    stdout.lines().filter(|line| *line != "preferences: {}").map(line).collect()
+}
+
+#[test]
+#[ignore = "compares with the lab's kind"]
+fn a_script_gets_the_same_output_and_exit_codes_as_from_kind() {
+    let (cluster, image) = prepare("script");
+    let transcript = |program: &Path| {
+        let call = |line: &str| {
+            let ran =
+                run(&mut cluster.program(program, &line.replace("IMAGE", &node_image()).replace("APP", &image)), "");
+            // Only kind prints its usage there.
+            (line.to_owned(), ran.code, if ran.code == Some(0) { comparable(&ran.stdout) } else { BTreeSet::new() })
+        };
+        SCRIPT.map(call)
+    };
+    for (own, theirs) in transcript(&cluster.path("kind")).into_iter().zip(transcript(Path::new("kind"))) {
+        assert_eq!(own, theirs);
+    }
+    let version = run(&mut cluster.program(cluster.path("kind"), "version"), "").ok();
+    assert_eq!(version.split(' ').take(2).collect::<Vec<_>>(), ["kind", "v0.31.0"]);
+}
+
+#[test]
+#[ignore = "uses the lab's kind"]
+fn each_tool_lists_loads_into_and_deletes_the_others_clusters() {
+    let (cluster, image) = prepare("mixed");
+    let kind = |line: &str| run(&mut cluster.program("kind", line), "").ok();
+    let create = format!("create cluster --name @ --image {}", node_image());
+    let has_image = || cluster.engine("exec @-control-plane ctr -n k8s.io images list -q").contains(&image);
+    kind(&create);
+    cluster.rkind(&format!("load docker-image {image} -n @")).ok();
+    cluster.rkind("export kubeconfig @").ok();
+    assert!(has_image() && cluster.nodes() == ["control-plane"]);
+    cluster.rkind("delete cluster @").ok();
+    assert!(!kind("get clusters").contains(&cluster.name));
+
+    cluster.change(&json!({}));
+    cluster.store_data("@-control-plane");
+    kind("load image-archive app.tar -n @");
+    kind("export kubeconfig -n @");
+    assert!(has_image() && kind("get clusters").contains(&cluster.name) && cluster.nodes() == ["control-plane"]);
+    kind("delete cluster -n @");
+    let healed = cluster.rkind("apply -f cluster.yaml");
+    assert!(healed.stderr.contains("returns from its volumes"), "{}", healed.stderr);
+    cluster.assert_data();
+    kind("delete cluster -n @");
+    cluster.rkind(&create).ok();
+    cluster.kubectl("get configmap kept").fails_with(&["not found"]);
+}
+
+#[test]
+fn a_failed_create_is_cleaned_up_unless_it_is_retained() {
+    let cluster = Cluster::named("failed");
+    let create = format!("create cluster --name @ --image {} --wait 1ms", node_image());
+    cluster.rkind(&create).fails_with(&["timed out"]);
+    cluster.assert_gone();
+    cluster.rkind(&format!("{create} --retain")).fails_with(&["timed out"]);
+    assert_eq!(cluster.rkind("get nodes @ -o name").ok(), cluster.expand("@-control-plane"));
+}
+
+#[test]
+fn a_loaded_image_runs_and_logs_are_exported_without_secrets() {
+    let cluster = Cluster::named("load");
+    cluster.write(&shape(1, 1));
+    let mut apply = cluster.command("apply -f cluster.yaml");
+    run(apply.env("HTTPS_PROXY", "http://me:hunter2@proxy.invalid:3128"), "").ok();
+    let load = |image: &str| cluster.rkind(&format!("load docker-image -n @ {image}")).stderr;
+    let manifest =
+        |name: &str| format!("{{apiVersion: rkind.dev/v1alpha1, kind: Cluster, metadata: {{name: {name}}}}}");
+    for name in ["first", "second"] {
+        std::fs::write(cluster.path("inner.yaml"), manifest(name)).unwrap();
+        let image = cluster.own_image("1", &[(cluster.path("inner.yaml"), "/inner.yaml".into())]);
+        assert!(load(&image).contains("into 2 of 2 nodes: done") && load(&image).contains("has the images already"));
+        cluster.create(&json!([{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {
+            "restartPolicy": "Never",
+            "containers": [{"name": "app", "image": image, "imagePullPolicy": "Never", "args": ["validate", "-f", "/inner.yaml"]}],
+        }}]));
+        eventually(|| cluster.kubectl(&format!("logs {name}")), |log| log.starts_with(&format!("{name}: valid")));
+    }
+
+    cluster.engine(
+        "exec @-control-plane -- cat /etc/kubernetes/pki/ca.key /etc/kubernetes/admin.conf >/var/log/careless.log",
+    );
+    cluster.engine("kill @-worker");
+    assert_eq!(cluster.rkind("export logs out -n @").ok(), "out");
+    for file in [
+        "kind-version.txt",
+        "@-control-plane/kubelet.log",
+        "@-control-plane/images.log",
+        "@-worker/inspect.json",
+        "@-worker/serial.log",
+    ] {
+        assert!(cluster.path("out").join(cluster.expand(file)).metadata().unwrap().len() > 0, "{file}");
+    }
+    let found = |words: &str| run(cluster.program("grep", "-rlF -e").arg(words).arg("out"), "").stdout;
+    assert!(found("second: valid").contains("-worker/containers/") && found("proxy.invalid").contains("inspect.json"));
+    let key = cluster.engine("exec @-control-plane sed -n 2p /etc/kubernetes/pki/ca.key");
+    assert_eq!([found("hunter2"), found(&key), found("client-key-data: LS0")], ["", "", ""]);
+}
+
+#[test]
+fn a_folder_is_applied_as_a_set_and_pruned_within_it() {
+    let [kept, gone, other] = ["kept", "gone", "other"].map(Cluster::named);
+    let folder = kept.path("clusters");
+    std::fs::create_dir(&folder).unwrap();
+    std::fs::write(
+        folder.join("kustomization.yaml"),
+        "{apiVersion: kustomize.config.k8s.io/v1beta1, kind: Kustomization}",
+    )
+    .unwrap();
+    for cluster in [&kept, &gone] {
+        cluster.write(&json!({}));
+        std::fs::rename(cluster.path("cluster.yaml"), folder.join(cluster.expand("@.yaml"))).unwrap();
+    }
+    other.try_apply(&json!({}), "--set @").ok();
+    let present = || [&kept, &gone, &other].map(|cluster| cluster.rkind("get cluster @").code == Some(0));
+    kept.rkind("apply -f clusters --set @ --prune").ok();
+    assert_eq!(present(), [true, true, true]);
+    std::fs::write(folder.join(gone.expand("@.yaml")), "kind: [").unwrap();
+    kept.rkind("apply -f clusters --set @ --prune").fails_with(&["error:"]);
+    assert_eq!(present(), [true, true, true]);
+    std::fs::remove_file(folder.join(gone.expand("@.yaml"))).unwrap();
+    kept.rkind("apply -f clusters --set @ --prune").ok();
+    assert_eq!(present(), [true, false, true]);
+}

@@ -1,0 +1,114 @@
+//! Rootless Podman, rootless Docker and rootful Podman, in the lab's guest. Run by `make test-rootless`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::process::Command;
+
+use support::{Ran, eventually, run};
+
+const MANIFEST: &str =
+    "{apiVersion: rkind.dev/v1alpha1, kind: Cluster, metadata: {name: guest}, spec: {image: 'rkind-lab/node:v1.34.3'}}";
+const APPLY: &str = "rkind apply -f - --timeout 20m";
+
+fn vm(arguments: &[&str], stdin: &str) -> Ran {
+    run(Command::new("timeout").args(["1500", concat!(env!("CARGO_MANIFEST_DIR"), "/lab/vm")]).args(arguments), stdin)
+}
+
+struct Guest {
+    engine: &'static str,
+    as_root: bool,
+}
+
+impl Guest {
+    fn with(engine: &'static str, as_root: bool) -> Self {
+        let guest = Self { engine, as_root };
+        vm(&["put", env!("CARGO_BIN_EXE_rkind")], "").ok();
+        if guest.shell(&format!("{engine} image inspect rkind-lab/node:v1.34.3")).code != Some(0) {
+            vm(&["load", if as_root { "root-podman" } else { engine }, "1.34.3"], "").ok();
+        }
+        guest
+    }
+
+    fn shell(&self, script: &str) -> Ran {
+        let run: &[&str] = if self.as_root { &["run", "--root"] } else { &["run"] };
+        vm(&[run, &["env", &format!("RKIND_ENGINE={}", self.engine), "sh", "-ec", script]].concat(), MANIFEST)
+    }
+
+    fn kubectl(&self, line: &str) -> Ran {
+        self.shell(&format!("{} exec guest-control-plane kubectl {line}", self.engine))
+    }
+
+    fn runs_a_pod(&self) {
+        self.kubectl("run probe --image docker.io/rkind-lab/busybox:1 --restart Never -- nslookup -type=a kubernetes.default.svc.cluster.local").ok();
+        eventually(|| self.kubectl("logs probe"), |log| log.contains("10.96.0.1\n") || log.ends_with("10.96.0.1"));
+        let in_effect = self
+            .kubectl("get --raw /api/v1/nodes/guest-control-plane/proxy/configz")
+            .ok()
+            .contains(r#""KubeletInUserNamespace":true"#);
+        let derived = self
+            .shell("rkind get cluster guest")
+            .ok()
+            .contains("KubeletInUserNamespace is true: the engine is rootless");
+        assert_eq!([in_effect, derived], [!self.as_root; 2]);
+        self.shell("rkind diff -f -").ok();
+        let limit = self.shell(&format!("{} exec guest-control-plane cat /sys/fs/cgroup/pids.max", self.engine)).ok();
+        assert!(limit == "max" || limit.parse::<u64>().unwrap() > 2048, "{limit}");
+        self.shell("rkind delete cluster guest").ok();
+        assert_eq!(
+            self.shell(&format!("{0} ps -aq; {0} volume ls -q --filter label=rkind.dev/cluster", self.engine)).ok(),
+            ""
+        );
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        if std::env::var_os("RKIND_TEST_KEEP").is_none() {
+            self.shell("rkind delete cluster guest");
+        }
+    }
+}
+
+#[test]
+fn rootless_podman_that_answers_from_a_cgroup_without_cpu() {
+    let (guest, terminal) = (Guest::with("podman", false), "systemd-run -q --user --scope --slice=term.slice");
+    let kind = guest.shell(&format!(
+        "KIND_EXPERIMENTAL_PROVIDER=podman {terminal} kind create cluster --image rkind-lab/node:v1.34.3"
+    ));
+    kind.fails_with(&["Delegate=yes"]);
+    guest.shell(&format!("{terminal} {APPLY}")).ok();
+    guest.runs_a_pod();
+}
+
+#[test]
+fn rootless_docker() {
+    let guest = Guest::with("docker", false);
+    guest.shell(APPLY).ok();
+    guest.runs_a_pod();
+}
+
+#[test]
+fn rootful_podman() {
+    let guest = Guest::with("podman", true);
+    guest.shell(APPLY).ok();
+    guest.shell(&format!("podman rm -f -t 0 guest-control-plane; {APPLY}")).ok();
+    guest.runs_a_pod();
+}
+
+#[test]
+fn a_withheld_controller_is_named_with_its_level_and_a_fix_that_works() {
+    let guest = Guest::with("podman", false);
+    vm(&["delegate", "memory", "pids"], "").ok();
+    let refusal = guest.shell(APPLY);
+    let fix: Vec<&str> = refusal.stderr.lines().map(str::trim).filter(|line| line.contains("sudo ")).collect();
+    let followed = vm(&["run", "--root", "sh", "-ec", &fix.join("\n").replace("sudo ", "")], "");
+    vm(&["up"], "").ok();
+    let afterwards = guest.shell("rkind doctor");
+    vm(&["run", "--root", "rm", "-f", "/etc/systemd/system/user@.service.d/zz-delegate.conf"], "").ok();
+    vm(&["delegate"], "").ok();
+
+    refusal.fails_with(&["a node lacks `cpu`, lost at `user", "Delegate=cpu"]);
+    followed.ok();
+    assert!(afterwards.ok().contains("a node gets cpuset cpu io memory pids"));
+}
