@@ -110,8 +110,8 @@ impl Kube {
         Err(Error::NotYet(format!("the API {why}")))
     }
 
-    /// Creates an object of a built-in kind, unless it exists.
-    pub async fn create(&self, object: Value) -> Result<()> {
+    /// Creates an object of a built-in kind, and returns it unless it existed.
+    pub async fn create(&self, object: Value) -> Result<Option<Value>> {
         let object: DynamicObject =
             serde_json::from_value(object).map_err(kube::Error::SerdeError).doing("read a manifest of the image")?;
         let kind = object.types.as_ref().and_then(|types| GroupVersionKind::try_from(types).ok());
@@ -125,8 +125,12 @@ impl Kube {
             None => Api::all_with(self.client.clone(), &resource),
         };
         match api.create(&PostParams::default(), &object).await {
-            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-            other => other.map(drop).doing(format_args!("create the {} `{}`", resource.kind, object.name_any())),
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
+            other => other.map(|created| Some(serde_json::json!(created))).doing(format_args!(
+                "create the {} `{}`",
+                resource.kind,
+                object.name_any()
+            )),
         }
     }
 

@@ -37,3 +37,17 @@ pub fn cni_file(pod_ranges: &[IpNet]) -> String {
 pub fn pod_ranges(node: &k8s_openapi::api::core::v1::Node) -> Vec<IpNet> {
     node.spec.iter().flat_map(|spec| &spec.pod_cidrs).flatten().filter_map(|range| range.parse().ok()).collect()
 }
+
+/// From 1.29, `admin.conf` has its rights through this binding.
+pub fn administrators(version: &super::version::Version) -> Vec<Value> {
+    const GROUP: &str = "kubeadm:cluster-admins";
+    const RBAC: &str = "rbac.authorization.k8s.io";
+    let binding = json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": GROUP},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"apiGroup": RBAC, "kind": "Group", "name": GROUP}],
+    });
+    Vec::from_iter((version.minor() >= 29).then_some(binding))
+}

@@ -7,6 +7,7 @@ pub mod containerd;
 pub mod derive;
 pub mod desired;
 pub mod diagnosis;
+pub mod head_start;
 pub mod host;
 pub mod images;
 pub mod inventory;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::support::{Cluster, engine, eventually, node_image, run, shape};
+use crate::support::{Cluster, binary, engine, eventually, node_image, run, shape};
 
 /// The calls of Tilt, Skaffold, ctlptl, e2e-framework and kind-action, and their mistakes.
 const SCRIPT: [&str; 22] = [
@@ -35,7 +35,7 @@ const SCRIPT: [&str; 22] = [
 
 fn prepare(stem: &str) -> (Cluster, String) {
     let cluster = Cluster::named(stem);
-    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_rkind"), cluster.path("kind")).unwrap();
+    std::os::unix::fs::symlink(binary(), cluster.path("kind")).unwrap();
     let config = json!({"apiVersion": "kind.x-k8s.io/v1alpha4", "kind": "Cluster", "nodes": [{"role": "control-plane"}, {"role": "worker"}]});
     std::fs::write(cluster.path("kind.yaml"), config.to_string()).unwrap();
     let image = cluster.import_image("1", &[(cluster.path("kind.yaml"), "/file".into())], "/none");

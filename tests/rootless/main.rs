@@ -5,7 +5,7 @@ mod support;
 
 use std::process::Command;
 
-use support::{Ran, eventually, run};
+use support::{Ran, binary, eventually, run};
 
 const MANIFEST: &str =
     "{apiVersion: rkind.dev/v1alpha1, kind: Cluster, metadata: {name: guest}, spec: {image: 'rkind-lab/node:v1.34.3'}}";
@@ -23,7 +23,7 @@ struct Guest {
 impl Guest {
     fn with(engine: &'static str, as_root: bool) -> Self {
         let guest = Self { engine, as_root };
-        vm(&["put", env!("CARGO_BIN_EXE_rkind")], "").ok();
+        vm(&["put", &binary()], "").ok();
         if guest.shell(&format!("{engine} image inspect rkind-lab/node:v1.34.3")).code != Some(0) {
             vm(&["load", if as_root { "root-podman" } else { engine }, "1.34.3"], "").ok();
         }

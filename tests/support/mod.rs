@@ -11,6 +11,10 @@ use serde_json::{Value, json};
 
 pub const OWN_KUBECONFIG: &str = "# mine\napiVersion: v1\nkind: Config\ncurrent-context: work\nclusters:\n- name: work\n  cluster: {server: 'https://work.invalid'}\ncontexts:\n- name: work\n  context: {cluster: work}\n";
 
+pub fn binary() -> String {
+    std::env::var("RKIND_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_rkind").into())
+}
+
 pub fn node_image() -> String {
     std::env::var("RKIND_TEST_IMAGE").unwrap_or_else(|_| rkind::model::images::stock("1.34").unwrap())
 }
@@ -149,7 +153,7 @@ impl Cluster {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        self.program(env!("CARGO_BIN_EXE_rkind"), line)
+        self.program(binary(), line)
     }
 
     pub fn rkind(&self, line: &str) -> Ran {
@@ -305,8 +309,8 @@ impl Cluster {
 
     /// An image of rkind itself, with the libraries that it needs.
     pub fn own_image(&self, tag: &str, more: &[(PathBuf, PathBuf)]) -> String {
-        let binary = env!("CARGO_BIN_EXE_rkind");
-        let libraries = run(Command::new("ldd").arg(binary), "").ok();
+        let binary = binary();
+        let libraries = run(Command::new("ldd").arg(&binary), "").ok();
         let libraries =
             libraries.split_whitespace().filter(|word| word.starts_with('/')).map(|path| (path.into(), path.into()));
         let files: Vec<_> = libraries.chain([(binary.into(), "/rkind".into())]).chain(more.iter().cloned()).collect();

@@ -1,10 +1,11 @@
 #!/bin/bash
 # Makes a node match the files that arrive as a tar archive on standard input. Safe to run again.
 # usage: configure.sh control-plane|worker keep|renew start|hold
+# With `hold`, on a new cluster, what would back off from an API that is not up yet waits for release.sh.
 set -euo pipefail
 shopt -s nullglob
 
-role=$1 certificates=$2 kubelet=$3
+role=$1 certificates=$2 start=$3
 cd /etc/kubernetes
 # A run that outlived a killed rkind ends first.
 exec 9>/run/rkind.lock
@@ -37,11 +38,11 @@ control_plane() {
     rm -f pki/{apiserver-{etcd,kubelet},front-proxy,etcd/healthcheck}-client.{crt,key} \
       {admin,super-admin,controller-manager,scheduler}.conf
   fi
+  (phase etcd local && phase control-plane all) &
   phase certs all
   phase kubeconfig all --kubeconfig-dir rkind/keys/conf
   for file in rkind/keys/conf/*; do [[ -e ${file##*/} ]] || mv "$file" .; done
-  phase etcd local
-  phase control-plane all
+  wait $!
   # An API server without its etcd leaves the kubelet's calls hanging, and the kubelet starts no etcd until they end.
   [[ ! -f manifests/etcd.yaml || ${before[manifests/etcd.yaml]:-} == "$(<manifests/etcd.yaml)" ]] || before[manifests/kube-apiserver.yaml]=
   for file in "${manifests[@]}"; do
@@ -71,7 +72,14 @@ else
 fi
 rm -r rkind/keys
 touch /run/rkind.stamp
-if [[ $kubelet == start ]]; then
+if [[ $start/$role == hold/control-plane ]]; then
+  mv manifests/kube-scheduler.yaml rkind
+  # A connection that is not refused is tried again by the kernel, sooner than by the kubelet.
+  for iptables in iptables ip6tables; do
+    $iptables -w -I OUTPUT -p tcp --sport 6443 --tcp-flags RST RST -j DROP 2>/dev/null || true
+  done
+fi
+if [[ $start/$role != hold/worker ]]; then
   rm /kind/hold-kubelet
   systemctl start kubelet
 fi

@@ -1,5 +1,6 @@
 //! The objects that a new cluster starts with.
 
+use futures::FutureExt;
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{Patch, PatchParams};
@@ -19,7 +20,7 @@ use crate::model::{addons, names, plan, yaml};
 impl Stage<'_> {
     pub(super) async fn bootstrap(&self, activity: &Activity) -> Result<()> {
         activity.passing_detail("waiting for the API");
-        let kube = self.kube(activity).await?;
+        let kube = self.early_kube(activity).await?;
         activity.passing_detail("creating their objects");
         let (foundation, facts) = (&self.desired.foundation, self.facts(&self.desired.first().name)?);
         let unreadable =
@@ -33,18 +34,20 @@ impl Stage<'_> {
         };
         let storage = yaml::values(&facts.storage_manifest).map_err(unreadable)?;
         // What a pod's first look-up needs comes first.
+        let prepared = async { drop(self.prepare_head_start(kube).await) }.shared();
         tokio::try_join!(
-            self.phase("addon/kube-proxy", activity),
-            self.install_dns(kube, activity),
-            create_all(kube, cni, activity)
+            self.install_kube_proxy(kube, prepared.clone(), activity),
+            self.install_dns(kube, prepared, activity)
         )?;
+        let objects = [addons::administrators(&self.desired.first().image.version), cni, storage].concat();
         tokio::try_join!(
             self.phase("upload-config/all", activity),
             self.phase("bootstrap-token", activity),
-            create_all(kube, storage, activity),
-            self.connect_pods(kube, activity)
+            create_all(kube, objects, activity),
+            self.start_coredns(kube, activity).map(|_| Ok(()))
         )?;
-        Ok(())
+        activity.passing_detail("waiting for the controllers");
+        self.connect_pods(self.kube(activity).await?, activity).await
     }
 
     /// From here on, the cluster may hold something of value.
@@ -61,10 +64,16 @@ impl Stage<'_> {
         {
             return Ok(());
         }
+        // From 1.29, `admin.conf` has its rights by a role that a new cluster may not have yet.
+        let credentials = if first.image.version.minor() < 29 {
+            "/etc/kubernetes/admin.conf"
+        } else {
+            "/etc/kubernetes/super-admin.conf"
+        };
         let command: Vec<&str> = ["kubeadm", "init", "phase"]
             .into_iter()
             .chain(phase.split('/'))
-            .chain(["--config", KUBEADM_CONFIG])
+            .chain(["--config", KUBEADM_CONFIG, "--kubeconfig", credentials])
             .collect();
         let mut tries = 0;
         let attempt =
@@ -86,18 +95,21 @@ impl Stage<'_> {
         persist(activity, attempt).await?
     }
 
-    async fn install_dns(&self, kube: &Kube, activity: &Activity) -> Result<()> {
-        self.phase("addon/coredns", activity).await?;
+    async fn install_kube_proxy(&self, kube: &Kube, prepared: impl Future, activity: &Activity) -> Result<()> {
+        tokio::join!(self.phase("addon/kube-proxy", activity), prepared).0?;
+        let _ = self.start_kube_proxy(kube).await;
+        Ok(())
+    }
+
+    async fn install_dns(&self, kube: &Kube, prepared: impl Future, activity: &Activity) -> Result<()> {
+        tokio::join!(self.phase("addon/coredns", activity), prepared).0?;
         // CoreDNS fails its first probe, and the next would come ten seconds later.
         let probe = json!({"spec": {"template": {"spec": {"containers": [{"name": "coredns", "readinessProbe": {"periodSeconds": 1}}]}}}});
-        let attempt = async || {
-            existing(
-                kube.system::<Deployment>().patch("coredns", &PatchParams::default(), &Patch::Strategic(&probe)).await,
-            )
-            .map(drop)
-            .doing("tune CoreDNS")
+        let (deployments, probe) = (kube.system::<Deployment>(), Patch::Strategic(probe));
+        let tune = async || {
+            existing(deployments.patch("coredns", &PatchParams::default(), &probe).await).doing("tune CoreDNS")
         };
-        persist(activity, attempt).await
+        persist(activity, tune).await.map(drop)
     }
 }
 

@@ -15,13 +15,6 @@ use crate::model::inventory::{Applied, State};
 use crate::model::kubeadm::{Documents, phases, placeholder};
 use crate::model::{names, yaml};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kubelet {
-    Start,
-    /// A kubelet that starts before the API backs off, and is late by seconds.
-    Hold,
-}
-
 impl Stage<'_> {
     /// Boots the node in a container of the right shape.
     pub(super) async fn boot(&self, name: &str, applied: &Applied, activity: &Activity) -> Result<()> {
@@ -50,20 +43,14 @@ impl Stage<'_> {
         node.await_boot().await
     }
 
-    pub(super) async fn configure(
-        &self,
-        name: &str,
-        applied: &Applied,
-        kubelet: Kubelet,
-        activity: &Activity,
-    ) -> Result<()> {
+    pub(super) async fn configure(&self, name: &str, applied: &Applied, activity: &Activity) -> Result<()> {
         activity.passing_detail("configuring");
         let files = self.node_files(name, applied, self.authority().await?)?;
         let renew = self.inventory.nodes[name].marks.as_ref().is_some_and(|marks| marks.certificates_expiring);
         let arguments = [
             &*applied.setup.container.role.to_string(),
             if renew { "renew" } else { "keep" },
-            if kubelet == Kubelet::Start { "start" } else { "hold" },
+            if self.is_founding() { "hold" } else { "start" },
         ];
         let output = self
             .node(name)

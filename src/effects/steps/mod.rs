@@ -4,6 +4,7 @@ mod balancer;
 mod bootstrap;
 mod configure;
 mod container;
+mod head_start;
 mod provision;
 mod publish;
 mod ready;
@@ -39,6 +40,7 @@ pub struct Stage<'a> {
     progress: &'a Progress,
     authority: OnceCell<Authority>,
     kube: OnceCell<Kube>,
+    early_kube: OnceCell<Kube>,
 }
 
 impl<'a> Stage<'a> {
@@ -61,6 +63,7 @@ impl<'a> Stage<'a> {
             progress,
             authority: OnceCell::new(),
             kube: OnceCell::new(),
+            early_kube: OnceCell::new(),
         }
     }
 
@@ -154,15 +157,19 @@ impl<'a> Stage<'a> {
         self.kube.get_or_try_init(|| self.connect(activity)).await
     }
 
-    /// Looks for the endpoint afresh, since a step may just have moved it.
     async fn connect(&self, activity: &Activity) -> Result<Kube> {
+        let kube = self.client(activity).await?;
+        persist(activity, async || kube.check_ready().await).await?;
+        Ok(kube)
+    }
+
+    /// Looks for the endpoint afresh, since a step may just have moved it.
+    async fn client(&self, activity: &Activity) -> Result<Kube> {
         let locate = async || {
             let server = Server::locate(&self.engine.host, &observe::objects(self.engine, self.cluster()).await?).await;
             server.ok_or_else(|| Error::NotYet("the container that publishes the API is not running".into()))
         };
-        let kube = Kube::connect(&persist(activity, locate).await?, self.authority().await?)?;
-        persist(activity, async || kube.check_ready().await).await?;
-        Ok(kube)
+        Kube::connect(&persist(activity, locate).await?, self.authority().await?)
     }
 
     /// Any change lets the planner decide again.

@@ -3,10 +3,8 @@
 use kube::api::{Patch, PatchParams};
 
 use super::Stage;
-use super::configure::Kubelet;
 use crate::effects::error::Doing;
 use crate::effects::etcd::{Etcd, peer_url};
-use crate::effects::node::HOLD_KUBELET;
 use crate::effects::progress::Activity;
 use crate::effects::retry::persist;
 use crate::effects::workload::Kube;
@@ -30,17 +28,21 @@ impl Stage<'_> {
                     self.add_member(name, activity).await?
                 });
             }
-            let kubelet = if role == Role::Worker && self.is_founding() { Kubelet::Hold } else { Kubelet::Start };
-            self.configure(name, &applied, kubelet, activity).await?;
+            self.configure(name, &applied, activity).await?;
             if runs_etcd && !self.is_founding() {
                 self.promote_member(name, activity).await?;
             }
             activity.passing_detail("waiting for the API");
-            let kube = self.kube(activity).await?;
-            if kubelet == Kubelet::Hold {
-                let release =
-                    self.node(name).script(r#"rm -f "$1" && systemctl start kubelet"#, &[HOLD_KUBELET], &[]).await?;
-                release.checked(name, "start the kubelet")?;
+            let kube = if role == Role::Worker && self.is_founding() {
+                self.early_kube(activity).await?
+            } else {
+                self.kube(activity).await?
+            };
+            if self.is_founding() {
+                self.node(name)
+                    .script(include_str!("../scripts/release.sh"), &[], &[])
+                    .await?
+                    .checked(name, "start its components")?;
             }
             activity.passing_detail("registering");
             self.register(kube, name, activity).await?;

@@ -95,14 +95,20 @@ impl Stage<'_> {
                     .iter()
                     .flat_map(|range| [range.to_string(), addresses.of_family(range.addr().is_ipv6()).to_string()])
             });
-            let arguments: Vec<String> = [addons::cni_file(&placed[index].1)].into_iter().chain(routes).collect();
-            let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-            self.node(name).await_boot().await?;
-            self.node(name)
-                .script(include_str!("../scripts/connect-pods.sh"), &arguments, &[])
-                .await?
-                .checked(name, "connect its pods")
+            self.connect_node(name, &placed[index].1, routes.collect()).await
         };
         try_join_all(members.iter().enumerate().map(connect)).await.map(drop)
+    }
+
+    /// `routes` alternates ranges and their gateways.
+    pub(super) async fn connect_node(&self, name: &str, ranges: &[ipnet::IpNet], routes: Vec<String>) -> Result<()> {
+        let file = addons::cni_file(ranges);
+        let arguments: Vec<&str> = [&file].into_iter().chain(&routes).map(String::as_str).collect();
+        self.node(name).await_boot().await?;
+        self.node(name)
+            .script(include_str!("../scripts/connect-pods.sh"), &arguments, &[])
+            .await?
+            .checked(name, "connect its pods")
+            .map(drop)
     }
 }

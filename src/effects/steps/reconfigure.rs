@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::Stage;
-use super::configure::Kubelet;
 use crate::effects::progress::Activity;
 use crate::effects::retry::{expect, persist};
 use crate::effects::{Error, Result};
@@ -41,7 +40,7 @@ impl Stage<'_> {
             etcd: Some(EtcdPeers { force_new: true, ..old.etcd.clone().unwrap_or_default() }),
             ..old.clone()
         };
-        self.configure(name, &forced, Kubelet::Start, activity).await?;
+        self.configure(name, &forced, activity).await?;
         let is_healthy = async || expect(self.etcd_on(name).is_healthy().await, "etcd is not healthy");
         self.node(name).guard(persist(activity, is_healthy)).await?;
         self.change(name, old, activity).await
@@ -49,7 +48,7 @@ impl Stage<'_> {
 
     async fn change(&self, name: &str, applied: &Applied, activity: &Activity) -> Result<()> {
         self.boot(name, applied, activity).await?;
-        self.configure(name, applied, Kubelet::Start, activity).await?;
+        self.configure(name, applied, activity).await?;
         let verify = async {
             self.await_components(name, applied.setup.container.role, activity).await?;
             // With other control planes still to renew, the API may be down for their sake.

@@ -5,7 +5,8 @@ mode: {{ proxy_mode|quote }}
 featureGates: {{ settings.feature_gates|quote }}
 {%- endif %}
 iptables:
-  minSyncPeriod: 1s
+  {#- The usual second suits thousands of Services, and here only delays each new endpoint. #}
+  minSyncPeriod: 100ms
 conntrack:
   {#- The limit is the whole host's; zero leaves it alone. #}
   maxPerCore: 0
