@@ -5,8 +5,14 @@ WORKDIR /src
 COPY . .
 RUN cargo build --release --locked
 
+# A release replaces this stage with its own binaries.
+FROM scratch AS binaries
+ARG TARGETARCH
+COPY --from=build /src/target/release/rkind /$TARGETARCH/
+
 FROM scratch
-COPY --from=build /src/target/release/rkind /rkind
+ARG TARGETARCH
+COPY --from=binaries /$TARGETARCH/rkind /rkind
 USER 65532:65532
 ENTRYPOINT ["/rkind"]
 CMD ["operator"]

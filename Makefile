@@ -16,7 +16,7 @@ demo:
 test: lint test-offline test-clusters
 
 lint:
-	lab/tools shellcheck ruff mypy helm
+	lab/tools shellcheck ruff mypy helm actionlint
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test clusters --test soak --test versions --test rootless -- -D warnings
 	shellcheck $(SCRIPTS)
@@ -24,6 +24,7 @@ lint:
 	ruff format --no-cache --check --line-length 120 $(PYTHON)
 	mypy --strict --scripts-are-modules --cache-dir target/mypy $(PYTHON)
 	helm lint --strict charts/rkind
+	actionlint .github/workflows/*.yml
 
 test-offline:
 	cargo test --locked
@@ -47,9 +48,11 @@ test-rootless:
 	cargo test --locked --release --test rootless -- --test-threads 1 $(ONLY); code=$$?; lab/vm down; exit $$code
 
 bench: export RKIND_LAB = 1
+bench: export LAB_VERSIONS = 1.34.3-slow
 bench:
 	cargo build --locked --release
 	lab/with-engine lab/bench target/release/rkind $(ONLY)
 
 generate:
 	cargo run --quiet -- schema --crd | tee crds/clusters.rkind.dev.yaml >charts/rkind/files/crd.yaml
+	cargo run --quiet -- schema --markdown >docs/manifest.md

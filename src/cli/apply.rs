@@ -43,7 +43,7 @@ impl App {
             timeout: arguments.limit.timeout,
             ..Options::default()
         };
-        let apply = async |Loaded { request, origin }: &Loaded| {
+        let apply = async |Loaded { request, origin, .. }: &Loaded| {
             let request = Request { set: arguments.set.clone(), ..request.clone() };
             let outcome = self.converge(engine, &request, Some(origin), &options, &kubeconfig).await;
             outcome.with_context(|| request.name.clone()).map_err(|error| self.console.error(&error)).is_ok()

@@ -24,6 +24,15 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Write a short, commented manifest
+    Init {
+        /// Where to write it; a file that exists is left alone
+        #[arg(default_value = "cluster.yaml")]
+        file: PathBuf,
+        /// The cluster's name
+        #[arg(short, long, default_value = "dev")]
+        name: String,
+    },
     /// Make clusters match their manifests, and return when they are usable
     Apply(Apply),
     /// Print what `apply` would do; exits 0 for no change, 1 for changes and 2 for an error
@@ -43,6 +52,9 @@ pub enum Command {
         /// Print the CustomResourceDefinition instead
         #[arg(long)]
         crd: bool,
+        /// Print the reference page instead
+        #[arg(long, conflicts_with = "crd")]
+        markdown: bool,
     },
     /// Print a node's kubeadm documents
     Render(Render),
@@ -71,9 +83,12 @@ pub enum Command {
         #[command(flatten)]
         limit: Limit,
     },
+    /// Save and restore the whole state of a cluster
+    #[command(subcommand)]
+    Snapshot(Snapshot),
     /// Say what is wrong with this host, why, and the fix; exits 1 when a cluster cannot run
     Doctor(Doctor),
-    /// Show or free the unpacked pod images that nodes share
+    /// Show or free the caches that clusters share
     #[command(subcommand)]
     Cache(Cache),
     /// Reconcile the `Cluster` resources of a management cluster
@@ -85,6 +100,8 @@ pub enum Command {
     },
     /// Print the version
     Version,
+    /// Write the man pages into a folder
+    Man { folder: PathBuf },
     /// Print a completion script for a shell
     Completion { shell: clap_complete::Shell },
 }
@@ -376,6 +393,38 @@ pub struct Doctor {
 pub enum Cache {
     /// List the caches, and the clusters that use each
     List(Output),
-    /// Remove the caches that no node uses
+    /// Remove the caches that no cluster or snapshot uses
     Prune,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Snapshot {
+    /// Save etcd, the volumes, the loaded images and the topology; it holds the cluster's keys too
+    Save(SnapshotName),
+    /// Put the cluster back as it was, in place of whatever it holds now
+    Restore {
+        #[command(flatten)]
+        named: SnapshotName,
+        #[command(flatten)]
+        kubeconfig: KubeconfigFlag,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// List the snapshots
+    List {
+        /// Only this cluster's
+        cluster: Option<String>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Delete a snapshot
+    Delete(SnapshotName),
+}
+
+#[derive(Debug, Args)]
+pub struct SnapshotName {
+    /// The cluster's name
+    pub cluster: String,
+    /// The snapshot's name
+    pub snapshot: String,
 }

@@ -119,13 +119,9 @@ impl App {
             Cache::List(output) => {
                 let entries = cache::list(engine).await?;
                 let row = |entry: &cache::Entry| {
-                    [
-                        entry.volume.clone(),
-                        entry.version.clone().unwrap_or("unfinished".into()),
-                        entry.clusters.join(","),
-                    ]
+                    [entry.volume.clone(), entry.holds.clone(), Vec::from_iter(entry.users.iter().cloned()).join(",")]
                 };
-                table::show(self.format(output), &entries, ["VOLUME", "VERSION", "USED BY"], entries.iter().map(row))
+                table::show(self.format(output), &entries, ["VOLUME", "HOLDS", "USED BY"], entries.iter().map(row))
             }
             Cache::Prune => {
                 let removed = cache::prune(engine, &self.console.progress("cache", None)).await?;

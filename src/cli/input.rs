@@ -10,12 +10,15 @@ use super::{App, Reported};
 use crate::model::manifest::{self, Dialect, Origin, Overrides, Request, Source};
 use crate::model::names::NAME_FIELD;
 use crate::model::problem::{Field, Severity};
+use crate::model::supplies::{self, Reference};
 
 pub const STDIN: &str = "-";
 
 pub struct Loaded {
     pub request: Request,
     pub origin: Origin,
+    /// The files and folders that its spec refers to.
+    pub referred: Vec<PathBuf>,
 }
 
 /// The YAML and JSON files at or below a path, in order. Hidden ones and links to folders are passed over.
@@ -44,6 +47,14 @@ fn read(path: &Path) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+fn read_texts(path: &Path) -> Result<Vec<(String, String)>> {
+    let read_text = |path: PathBuf| {
+        let source = Source::decode(&path.display().to_string(), &read(&path)?).map_err(|why| anyhow!(why))?;
+        Ok((source.path.clone(), source.text.clone()))
+    };
+    files(path)?.into_iter().map(read_text).collect()
+}
+
 impl App {
     /// The clusters as written. Any error in any file fails them all.
     pub(super) fn read_all(&self, input: &Input) -> Result<Vec<Loaded>> {
@@ -61,7 +72,7 @@ impl App {
                     diagnostics
                         .push(origin.locate(Field::at(NAME_FIELD).error(message, "give each cluster its own name")));
                 }
-                clusters.push(Loaded { request, origin });
+                clusters.push(Loaded { request, origin, referred: Vec::new() });
             }
         }
         diagnostics.iter().for_each(|diagnostic| self.console.diagnostic(diagnostic));
@@ -69,9 +80,9 @@ impl App {
         Ok(clusters)
     }
 
-    /// At least one cluster, each with absolute host paths.
-    pub(super) fn load(&self, input: &Input) -> Result<Vec<Loaded>> {
-        let mut clusters = self.read_all(input)?;
+    /// At least one cluster.
+    pub(super) fn read_some(&self, input: &Input) -> Result<Vec<Loaded>> {
+        let clusters = self.read_all(input)?;
         if clusters.is_empty() {
             let paths: Vec<String> = input.paths.iter().map(|path| path.display().to_string()).collect();
             bail!(
@@ -79,12 +90,36 @@ impl App {
                 paths.join("`, `")
             );
         }
-        for Loaded { request, origin } in &mut clusters {
+        Ok(clusters)
+    }
+
+    /// The clusters with absolute host paths, and with all that their specs refer to.
+    pub(super) fn load(&self, input: &Input) -> Result<Vec<Loaded>> {
+        let (mut clusters, mut is_whole) = (self.read_some(input)?, true);
+        for Loaded { request, origin, referred } in &mut clusters {
             let folder = Path::new(origin.path())
                 .parent()
                 .filter(|folder| request.dialect == Dialect::Manifest && !folder.starts_with("/dev"));
-            request.anchor_host_paths(&std::env::current_dir()?.join(folder.unwrap_or(Path::new(""))).canonicalize()?);
+            let base = std::env::current_dir()?.join(folder.unwrap_or(Path::new(""))).canonicalize()?;
+            request.anchor_host_paths(&base);
+            let fetch = |reference: Reference| {
+                let texts = match reference.source.strip_prefix("env:") {
+                    Some(name) => std::env::var(name)
+                        .map(|value| vec![(reference.source.clone(), value)])
+                        .map_err(|error| anyhow!(error)),
+                    None => read_texts(referred.push_mut(base.join(&reference.source))),
+                };
+                (reference, texts.map_err(|error| error.root_cause().to_string()))
+            };
+            match supplies::gather(supplies::references(&request.spec).into_iter().map(fetch)) {
+                Ok(supplies) => request.supplies = Some(supplies),
+                Err(problems) => {
+                    problems.iter().for_each(|problem| self.console.problem(problem, Some(origin)));
+                    is_whole = false;
+                }
+            }
         }
+        ensure!(is_whole, Reported);
         Ok(clusters)
     }
 

@@ -70,7 +70,7 @@ impl App {
     pub(super) async fn delete(&self, arguments: &Delete) -> Result<()> {
         let (names, force, kubeconfig) = match &arguments.target {
             None => (
-                self.load(&arguments.input)?.into_iter().map(|loaded| loaded.request.name).collect(),
+                self.read_some(&arguments.input)?.into_iter().map(|loaded| loaded.request.name).collect(),
                 false,
                 &arguments.kubeconfig,
             ),

@@ -9,13 +9,14 @@ mod get;
 mod input;
 mod lifecycle;
 mod offline;
+mod snapshot;
 mod table;
 mod transfer;
 mod watch;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches};
 use tokio::sync::OnceCell;
 
@@ -110,7 +111,11 @@ impl App {
             Command::Apply(arguments) => self.apply(arguments).await,
             Command::Validate(input) => self.validate(input),
             Command::Convert(input) => self.convert(input),
-            Command::Schema { crd } => offline::schema(*crd),
+            Command::Schema { crd, markdown } => offline::schema(*crd, *markdown),
+            Command::Init { file, name } => self.init(file, name),
+            Command::Man { folder } => std::fs::create_dir_all(folder)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+                .with_context(|| format!("cannot write to `{}`", folder.display())),
             Command::Render(arguments) => self.render(arguments).await,
             Command::Get(what) => self.get(what).await,
             Command::Create(Create::Cluster(arguments)) => self.create(arguments).await,
@@ -126,6 +131,7 @@ impl App {
             ),
             Command::Stop(cluster) => self.stop(cluster.get()).await,
             Command::Start { cluster, kubeconfig, limit } => self.start(cluster.get(), kubeconfig, limit.timeout).await,
+            Command::Snapshot(verb) => self.snapshot(verb).await,
             Command::Doctor(arguments) => self.doctor(arguments).await,
             Command::Cache(verb) => self.cache(verb).await,
             Command::Version => console::print(&self.version(cli.quiet)),

@@ -1,4 +1,8 @@
-//! The commands that need no engine: `validate`, `convert`, `schema` and, given a version, `render`.
+//! The commands that need no engine: `init`, `validate`, `convert`, `schema` and, given a version, `render`.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -15,15 +19,24 @@ use crate::model::problem::{has_errors, suggest};
 use crate::model::version::Version;
 use crate::model::{api, images, yaml};
 
-pub fn schema(crd: bool) -> Result<()> {
-    print(&if crd {
-        yaml::to_string(&api::crd())
-    } else {
-        serde_json::to_string_pretty(&api::manifest_schema())? + "\n"
+pub fn schema(crd: bool, markdown: bool) -> Result<()> {
+    print(&match (crd, markdown) {
+        (true, _) => yaml::to_string(&api::crd()),
+        (_, true) => api::reference(),
+        _ => format!("{:#}\n", api::manifest_schema()),
     })
 }
 
 impl App {
+    pub(super) fn init(&self, path: &Path, name: &str) -> Result<()> {
+        let (request, _) = self.request(None, Some(name), None)?;
+        let written =
+            File::create_new(path).and_then(|mut file| file.write_all(manifest::starter(&request.name).as_bytes()));
+        written.with_context(|| format!("cannot write `{}`", path.display()))?;
+        self.console.note(&format!("wrote `{0}`; now run `rkind apply -f {0}`", path.display()));
+        Ok(())
+    }
+
     fn preview(
         &self,
         loaded: &Loaded,
@@ -58,10 +71,9 @@ impl App {
     }
 
     pub(super) fn convert(&self, input: &Input) -> Result<()> {
-        let clusters = self.read_all(input)?;
-        ensure!(!clusters.is_empty(), "the input describes no cluster");
+        let clusters = self.read_some(input)?;
         let mut documents = Vec::new();
-        for Loaded { request, origin } in clusters {
+        for Loaded { request, origin, .. } in clusters {
             let mut mounts = request.spec.nodes.iter().flat_map(|entry| &entry.extra_mounts);
             if request.dialect == Dialect::KindConfig && mounts.any(|mount| !mount.host_path.starts_with('/')) {
                 self.console

@@ -24,7 +24,7 @@ impl App {
             !arguments.input.paths.iter().any(|path| path == Path::new(STDIN)),
             "`--watch` needs files, not standard input"
         );
-        let (_watcher, mut edits) = watch_files(&arguments.input.paths)?;
+        let (mut _watcher, mut edits) = watch_files(&arguments.input.paths)?;
         let (mut clusters, mut retry, mut is_edited) = (Vec::new(), FIRST_RETRY, true);
         loop {
             // After a broken edit, the last good manifests are kept in force.
@@ -32,7 +32,12 @@ impl App {
                 edits.mark_unchanged();
                 retry = FIRST_RETRY;
                 match self.load(&arguments.input) {
-                    Ok(loaded) => clusters = loaded,
+                    Ok(loaded) => {
+                        let referred = loaded.iter().flat_map(|cluster| cluster.referred.clone());
+                        (_watcher, edits) =
+                            watch_files(&referred.chain(arguments.input.paths.clone()).collect::<Vec<_>>())?;
+                        clusters = loaded;
+                    }
                     Err(error) => self.console.error(&error),
                 }
             }

@@ -3,6 +3,8 @@
 //! Two volumes make a cache: the data, and an index that is created once the data is whole. The
 //! index's labels hold the image's facts, which spares each run a container to read them from.
 
+use std::collections::BTreeSet;
+
 use bollard::models::HostConfig;
 
 use super::engine::Engine;
@@ -10,6 +12,7 @@ use super::labels::{self, Purpose};
 use super::progress::Progress;
 use super::{Error, Result, lease, random_id};
 use crate::model::images::ImageFacts;
+use crate::model::inventory::Birth;
 
 /// Where nodes mount the cache. Their `/var` links to it.
 pub const MOUNT: &str = "/kind/cache";
@@ -57,7 +60,6 @@ pub async fn facts(engine: &Engine, cluster: &str, reference: &str) -> Result<Op
             "use a `kindest/node` image, or one from `kind build node-image`",
         )
     };
-    let config = image.config.unwrap_or_default();
     Ok(Some(ImageFacts {
         id,
         version: kind
@@ -65,17 +67,32 @@ pub async fn facts(engine: &Engine, cluster: &str, reference: &str) -> Result<Op
             .ok_or_else(|| unfit("it has no `/kind/version`"))?
             .parse()
             .map_err(|why: String| unfit(&why))?,
-        entrypoint: config.entrypoint.into_iter().chain(config.cmd).flatten().collect(),
+
         containerd_config: containerd.ok_or_else(|| unfit("it has no `/etc/containerd/config.toml`"))?,
         cni_manifest: kind.remove("manifests/default-cni.yaml").unwrap_or_default(),
         storage_manifest: kind.remove("manifests/default-storage.yaml").unwrap_or_default(),
     }))
 }
 
-pub(super) async fn ensure(engine: &Engine, cluster: &str, image: &ImageFacts, progress: &Progress) -> Result<()> {
-    if indexed(engine, &image.id).await?.is_some() {
+pub(super) async fn ensure(
+    engine: &Engine,
+    cluster: &str,
+    image_id: &str,
+    known: Option<&ImageFacts>,
+    progress: &Progress,
+) -> Result<()> {
+    if indexed(engine, image_id).await?.is_some() {
         return Ok(());
     }
+    // An upgraded node still links to the cache of its first image.
+    let read = if known.is_none() { facts(engine, cluster, image_id).await? } else { None };
+    let gone = || {
+        Error::failed(
+            format!("a node's cache is gone, and so is its image `{image_id}`"),
+            "pull the image that the node was created with",
+        )
+    };
+    let image = known.or(read.as_ref()).ok_or_else(gone)?;
     lease::hold(engine, &lock_key(&image.id), cluster, progress, async {
         if indexed(engine, &image.id).await?.is_none() {
             let activity = progress.begin(format!("unpack the pod images of {}, once for this engine", image.version));
@@ -95,11 +112,11 @@ async fn build(engine: &Engine, cluster: &str, image: &ImageFacts) -> Result<()>
     let name = volume(&image.id);
     engine.remove_volume(&index_volume(&image.id)).await?;
     // A killed run's builder may still be at work.
-    for user in users(engine, &name).await?.iter().filter(|user| user.ends_with(&Purpose::Helper.to_string())) {
+    for user in engine.users_of(&name).await?.iter().filter(|user| user.ends_with(&Purpose::Helper.to_string())) {
         engine.remove_container(user).await?;
     }
     // Without users it may be half copied, which the script could not tell. With users it was whole once.
-    if users(engine, &name).await?.is_empty() {
+    if engine.users_of(&name).await?.is_empty() {
         engine.remove_volume(&name).await?;
     }
     let data = engine
@@ -121,57 +138,67 @@ async fn build(engine: &Engine, cluster: &str, image: &ImageFacts) -> Result<()>
     engine.create_volume(&index_volume(&image.id), Purpose::CacheIndex.labels(&marks)).await.map(drop)
 }
 
-async fn users(engine: &Engine, volume: &str) -> Result<Vec<String>> {
-    let containers = engine.containers(Some(labels::FORMAT)).await?;
-    let mounts_it = |container: &&bollard::models::ContainerSummary| {
-        container.mounts.iter().flatten().any(|mount| mount.name.as_deref() == Some(volume))
-    };
-    Ok(containers
-        .iter()
-        .filter(mounts_it)
-        .map(|container| super::engine::container_name(container).to_owned())
-        .collect())
-}
-
 #[derive(Debug, serde::Serialize)]
 pub struct Entry {
     pub volume: String,
-    pub image: String,
-    /// Absent while the cache is not whole.
-    pub version: Option<String>,
-    /// The clusters with a node whose `/var` links to it, whether or not the node has a container.
-    pub clusters: Vec<String>,
+    /// The pod images of a Kubernetes version, or what was pulled from a registry.
+    pub holds: String,
+    /// The clusters and snapshots that need it, whether or not their nodes have containers.
+    pub users: BTreeSet<String>,
 }
 
 pub async fn list(engine: &Engine) -> Result<Vec<Entry>> {
-    let volumes = engine.volumes(labels::FORMAT).await?;
-    let mut entries = Vec::new();
-    for cache in volumes.iter().filter(|volume| Purpose::of(&volume.labels) == Some(Purpose::Cache)) {
-        let image = cache.labels.get(labels::IMAGE).cloned().unwrap_or_default();
-        let mut clusters = std::collections::BTreeSet::new();
-        for volume in &volumes {
-            let birth: Option<crate::model::inventory::Birth> =
-                labels::from_json(&volume.name, &volume.labels, labels::BIRTH)?;
-            if birth.is_some_and(|birth| birth.cached && birth.image.id == image) {
-                clusters.extend(volume.labels.get(labels::CLUSTER).cloned());
-            }
-        }
-        let version = indexed(engine, &image).await?.map(|facts| facts.version.to_string());
-        entries.push(Entry { volume: cache.name.clone(), image, version, clusters: clusters.into_iter().collect() });
+    let (volumes, snapshots) = tokio::try_join!(engine.volumes(labels::FORMAT), super::snapshots::list(engine))?;
+    let mut births: Vec<(String, Birth)> = Vec::new();
+    for volume in &volumes {
+        births.extend(volume.labels.get(labels::CLUSTER).cloned().zip(labels::from_json(
+            &volume.name,
+            &volume.labels,
+            labels::BIRTH,
+        )?));
     }
-    entries.sort_by(|a, b| a.version.cmp(&b.version));
+    for snapshot in snapshots {
+        births.extend(
+            snapshot.nodes.into_iter().map(|birth| (format!("{}/{}", snapshot.request.name, snapshot.name), birth)),
+        );
+    }
+    let mut entries = Vec::new();
+    for volume in &volumes {
+        let (holds, users) = match (
+            Purpose::of(&volume.labels),
+            volume.labels.get(labels::IMAGE),
+            volume.labels.get(labels::UPSTREAM),
+        ) {
+            (Some(Purpose::Cache), Some(image), _) => (
+                indexed(engine, image)
+                    .await?
+                    .map_or("unfinished".into(), |facts| format!("pod images of {}", facts.version)),
+                births
+                    .iter()
+                    .filter(|(_, birth)| birth.cache.as_ref() == Some(image))
+                    .map(|(user, _)| user.clone())
+                    .collect(),
+            ),
+            (Some(Purpose::PullCache), _, Some(upstream)) => {
+                (format!("pulls from {upstream}"), engine.users_of(&volume.name).await?.into_iter().collect())
+            }
+            _ => continue,
+        };
+        entries.push(Entry { volume: volume.name.clone(), holds, users });
+    }
+    entries.sort_by(|a, b| a.holds.cmp(&b.holds));
     Ok(entries)
 }
 
-/// Removes the caches that no node uses, and returns them.
+/// Removes the caches that nothing uses, and returns them.
 pub async fn prune(engine: &Engine, progress: &Progress) -> Result<Vec<Entry>> {
     // Nodes are reserved under the network's lock, so none appears in between.
     lease::hold(engine, super::network::LOCK, "", progress, async {
         let mut unused = list(engine).await?;
-        unused.retain(|entry| entry.clusters.is_empty());
+        unused.retain(|entry| entry.users.is_empty());
         for entry in &unused {
-            engine.remove_volume(&index_volume(&entry.image)).await?;
-            engine.remove_volume(&entry.volume).await?;
+            engine.remove_volume(&format!("{}-index", entry.volume)).await?;
+            engine.remove_with_users(&entry.volume).await?;
         }
         Ok(unused)
     })

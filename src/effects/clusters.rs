@@ -25,6 +25,7 @@ pub struct Member {
     /// Absent for the load balancer.
     pub role: Option<Role>,
     pub state: State,
+    pub version: Option<String>,
     #[serde(skip)]
     api: Option<std::net::SocketAddr>,
 }
@@ -37,7 +38,14 @@ pub async fn members(engine: &Engine, cluster: Option<&str>) -> Result<Vec<Membe
         let (label, container) = (|key| summary.labels.as_ref()?.get(key).cloned(), observe::container(summary));
         let role = serde_json::from_value(label(labels::KIND_ROLE)?.into()).ok();
         let name = Some(container_name(summary).to_owned()).filter(|name| !labels::is_draft(name))?;
-        Some(Member { name, cluster: label(labels::KIND_CLUSTER)?, role, state: container.state, api: container.api })
+        Some(Member {
+            name,
+            cluster: label(labels::KIND_CLUSTER)?,
+            role,
+            state: container.state,
+            version: label(labels::VERSION),
+            api: container.api,
+        })
     };
     let mut members: Vec<Member> = engine.containers(Some(&selector)).await?.iter().filter_map(member).collect();
     members.sort_by(|a, b| a.name.cmp(&b.name));
@@ -77,7 +85,10 @@ pub async fn list(engine: &Engine) -> Result<Vec<Summary>> {
             running if running == members.len() && running >= inventory.nodes.len() => "running",
             _ => "partial",
         };
-        let version = inventory.control_planes().next().map(|(_, node)| node.birth.image.version.to_string());
+        // The volumes' labels know only the image that a node was made with.
+        let control_plane = members.iter().find(|member| member.role == Some(Role::ControlPlane));
+        let made_with = inventory.control_planes().next().map(|(_, node)| node.birth.image.version.to_string());
+        let version = control_plane.and_then(|member| member.version.clone()).or(made_with);
         let owner = inventory.identity.as_ref().and_then(|identity| identity.owner.clone());
         let made_by = if inventory.is_empty() {
             "kind"
@@ -172,7 +183,7 @@ pub(super) async fn wipe(engine: &Engine, cluster: &str) -> Result<Vec<String>> 
         volumes.extend(engine.volumes(&format!("{name}=true")).await?);
     }
     try_join_all(volumes.iter().map(|volume| engine.remove_volume(&volume.name))).await?;
-    network::remove_own(engine, cluster).await?;
+    tokio::try_join!(network::remove_own(engine, cluster), super::snapshots::remove_unfinished(engine, cluster))?;
     engine.remove_volume(&scratch).await?;
     Ok(removed.into_iter().collect())
 }
@@ -184,15 +195,17 @@ pub async fn stop(engine: &Engine, cluster: &str, progress: &Progress) -> Result
             return Err(unknown(cluster));
         }
         let mut refusals = Vec::from_iter(inventory.refusal_of(cluster, None));
+        let names: Vec<String> =
+            members.into_iter().map(|member| member.name).chain(inventory.sidecars.keys().cloned()).collect();
         refusals.extend(observe::with_files(engine, cluster, inventory).await?.0.lost_by_stopping());
         if !refusals.is_empty() {
             return Err(Error::Blocked(refusals));
         }
-        let stop = async |member: &Member| {
-            let activity = progress.begin(format!("stop {}", member.name));
-            Node { engine, name: &member.name }.stop().await.map(|()| activity.done())
+        let stop = async |name: &String| {
+            let activity = progress.begin(format!("stop {name}"));
+            Node { engine, name }.stop().await.map(|()| activity.done())
         };
-        try_join_all(members.iter().map(stop)).await.map(drop)
+        try_join_all(names.iter().map(stop)).await.map(drop)
     };
     lease::hold(engine, &lease::cluster_key(cluster), cluster, progress, work).await
 }

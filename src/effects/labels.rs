@@ -20,9 +20,14 @@ pub const IDENTITY: &str = "rkind.dev/identity";
 pub const BIRTH: &str = "rkind.dev/birth";
 pub const SHAPE: &str = "rkind.dev/shape";
 pub const HOLDS_ENDPOINT: &str = "rkind.dev/holds-endpoint";
+pub const VERSION: &str = "rkind.dev/version";
 pub const RUN: &str = "rkind.dev/run";
 pub const LOCK: &str = "rkind.dev/lock";
 pub const IMAGE: &str = "rkind.dev/image";
+pub const GENERATION: &str = "rkind.dev/generation";
+pub const SNAPSHOT_OF: &str = "rkind.dev/snapshot-of";
+pub const SNAPSHOT: &str = "rkind.dev/snapshot";
+pub const UPSTREAM: &str = "rkind.dev/upstream";
 pub const FACTS: &str = "rkind.dev/facts";
 
 pub type Labels = HashMap<String, String>;
@@ -41,6 +46,12 @@ pub enum Purpose {
     Cache,
     CacheIndex,
     Network,
+    Sidecar,
+    Registry,
+    PullCache,
+    Generation,
+    Snapshot,
+    SnapshotIndex,
 }
 
 crate::model::api::display_as_written!(Purpose);

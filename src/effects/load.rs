@@ -47,7 +47,7 @@ pub async fn targets(engine: &Engine, cluster: &str, only: &[String]) -> Result<
 }
 
 /// An image on the engine.
-pub struct Local {
+struct Local {
     /// As the engine knows it.
     source: String,
     /// As containerd knows it.
@@ -55,7 +55,7 @@ pub struct Local {
     id: String,
 }
 
-pub async fn find(engine: &Engine, reference: &str) -> Result<Local> {
+async fn find(engine: &Engine, reference: &str) -> Result<Local> {
     let absent = || Error::failed(format!("image: {reference:?} not present locally"), "build or pull it first");
     let image = engine.image(reference).await?.ok_or_else(absent)?;
     if let Some(architecture) = image.architecture.filter(|own| !own.is_empty() && *own != engine.host.architecture) {
@@ -78,13 +78,8 @@ struct Stock<'a> {
     lacking: Vec<&'a Local>,
 }
 
-pub async fn images(engine: &Engine, references: &[String], nodes: &[String], progress: &Progress) -> Result<()> {
-    let locals = try_join_all(references.iter().map(|reference| find(engine, reference))).await?;
-    for (reference, local) in
-        references.iter().zip(&locals).filter(|(reference, local)| images::qualified(reference) != local.name)
-    {
-        progress.report(Event::Note(format!("pods must name `{reference}` as `{}`", local.name)));
-    }
+/// Of the nodes that lack an image.
+async fn take_stock<'a>(engine: &Engine, locals: &'a [Local], nodes: &'a [String]) -> Result<Vec<Stock<'a>>> {
     let pairs: Vec<&str> = locals.iter().flat_map(|local| [local.name.as_str(), local.id.as_str()]).collect();
     let look = async |node| {
         let output = script(engine, node, "stock", &pairs, stream::empty()).await?;
@@ -97,6 +92,32 @@ pub async fn images(engine: &Engine, references: &[String], nodes: &[String], pr
     };
     let mut stocks = try_join_all(nodes.iter().map(String::as_str).map(look)).await?;
     stocks.retain(|stock| !stock.lacking.is_empty());
+    Ok(stocks)
+}
+
+/// The nodes that lack one of the images as the engine has it now.
+pub(super) async fn lacking(engine: &Engine, references: &[String], nodes: &[String]) -> Result<Vec<String>> {
+    if try_join_all(references.iter().map(|reference| engine.image(reference))).await?.iter().any(Option::is_none) {
+        return Ok(nodes.to_vec());
+    }
+    let locals = try_join_all(references.iter().map(|reference| find(engine, reference))).await?;
+    Ok(take_stock(engine, &locals, nodes).await?.iter().map(|stock| stock.node.to_owned()).collect())
+}
+
+/// Imports an archive that is in the node already, and removes it.
+pub(super) async fn from_file_in(engine: &Engine, node: &str, path: &str) -> Result<()> {
+    let command = ["bash", "-c", r#"bash -c "$1" rkind import <"$2" && rm "$2""#, "rkind", SCRIPT, path];
+    engine.exec(node, &command, &[]).await?.checked(node, "load images").map(drop)
+}
+
+pub async fn images(engine: &Engine, references: &[String], nodes: &[String], progress: &Progress) -> Result<()> {
+    let locals = try_join_all(references.iter().map(|reference| find(engine, reference))).await?;
+    for (reference, local) in
+        references.iter().zip(&locals).filter(|(reference, local)| images::qualified(reference) != local.name)
+    {
+        progress.report(Event::Note(format!("pods must name `{reference}` as `{}`", local.name)));
+    }
+    let mut stocks = take_stock(engine, &locals, nodes).await?;
     let needed: Vec<&Local> = locals
         .iter()
         .filter(|local| stocks.iter().any(|stock| stock.lacking.iter().any(|other| other.name == local.name)))

@@ -13,13 +13,17 @@ pub mod load;
 pub mod logs;
 mod network;
 mod node;
+mod objects;
 pub mod observe;
 mod pki;
+mod ports;
 mod preflight;
 pub mod progress;
 pub mod reconcile;
 mod retry;
+pub mod snapshots;
 mod steps;
+mod volumes;
 mod workload;
 
 pub use error::{Error, Result};

@@ -12,7 +12,7 @@ use super::labels::{self, Purpose};
 use super::node::{self, Node};
 use super::pki::{self, Authority};
 use super::workload::{Kube, Server};
-use super::{Error, Result, cache};
+use super::{Error, Result, cache, load, volumes};
 use crate::model::api::Role;
 use crate::model::desired::{self, Images};
 use crate::model::inventory::{self, Balancer, Birth, Container, Inventory, Marks, Member, State};
@@ -30,13 +30,29 @@ pub struct Observation {
 /// The containers and volumes alone.
 pub async fn objects(engine: &Engine, cluster: &str) -> Result<Inventory> {
     let (by_kind, by_rkind) = (format!("{}={cluster}", labels::KIND_CLUSTER), format!("{}={cluster}", labels::CLUSTER));
-    let (containers, volumes) = tokio::try_join!(engine.containers(Some(&by_kind)), engine.volumes(&by_rkind))?;
+    let (of_kind, mut containers, volumes) = tokio::try_join!(
+        engine.containers(Some(&by_kind)),
+        engine.containers(Some(&by_rkind)),
+        engine.volumes(&by_rkind)
+    )?;
+    containers.extend(
+        of_kind
+            .into_iter()
+            .filter(|summary| summary.labels.as_ref().is_some_and(|all| !all.contains_key(labels::CLUSTER))),
+    );
     let mut inventory = from_volumes(volumes.iter())?;
     for summary in containers.iter().filter(|summary| !labels::is_draft(container_name(summary))) {
+        if summary.labels.as_ref().is_some_and(|labels| volumes::is_leftover(labels, inventory.generation)) {
+            inventory.has_leftovers = true;
+            continue;
+        }
         match (summary.labels.as_ref().and_then(Purpose::of), inventory.nodes.get_mut(container_name(summary))) {
             (Some(Purpose::Node), Some(node)) => node.container = Some(container(summary)),
             (Some(Purpose::Balancer), _) => {
                 inventory.balancer = Some(Balancer { container: container(summary), config: String::new() })
+            }
+            (Some(Purpose::Sidecar), _) => {
+                drop(inventory.sidecars.insert(container_name(summary).to_owned(), container(summary)))
             }
             (Some(_), _) => {}
             (None, _) => inventory.foreign = true,
@@ -45,9 +61,13 @@ pub async fn objects(engine: &Engine, cluster: &str) -> Result<Inventory> {
     Ok(inventory)
 }
 
-pub(super) fn from_volumes<'a>(volumes: impl Iterator<Item = &'a Volume>) -> Result<Inventory> {
-    let mut inventory = Inventory::default();
+pub(super) fn from_volumes<'a>(volumes: impl Iterator<Item = &'a Volume> + Clone) -> Result<Inventory> {
+    let mut inventory = Inventory { generation: volumes::current_generation(volumes.clone()), ..Inventory::default() };
     for volume in volumes {
+        if volumes::is_leftover(&volume.labels, inventory.generation) {
+            inventory.has_leftovers = true;
+            continue;
+        }
         let purpose = Purpose::of(&volume.labels);
         inventory.identity =
             inventory.identity.take().or(labels::from_json(&volume.name, &volume.labels, labels::IDENTITY)?);
@@ -162,8 +182,12 @@ async fn read_node(engine: &Engine, node: &mut inventory::Node, is_new: bool) ->
             "use the rkind that made the cluster, or a later one",
         )
     };
-    let applied = marks.get(node::APPLIED).map(|text| serde_json::from_str(text).map_err(unreadable)).transpose()?;
+    let applied: Option<inventory::Applied> =
+        marks.get(node::APPLIED).map(|text| serde_json::from_str(text).map_err(unreadable)).transpose()?;
     container.started = node::start_time(&state);
+    if let Some(image) = applied.as_ref().and_then(|applied| applied.setup.image.clone()) {
+        node.birth.image = image;
+    }
     node.marks = Some(Marks {
         applied,
         pending: marks.contains_key(node::PENDING),
@@ -234,6 +258,16 @@ pub(super) async fn members(engine: &Engine, inventory: &Inventory) -> Option<Ve
         member.healthy = answers.iter().any(|(_, healthy)| *healthy == Some(member.address));
     }
     Some(members)
+}
+
+/// Finds the nodes that lack one of the request's `images`.
+pub async fn loaded_images(engine: &Engine, request: &Request, inventory: &mut Inventory) -> Result<()> {
+    let nodes: Vec<String> = inventory.nodes.keys().filter(|name| inventory.is_up(name)).cloned().collect();
+    if !request.spec.images.is_empty() {
+        try_join_all(nodes.iter().map(async |name| Node { engine, name }.await_boot().await)).await?;
+        inventory.lacking_images = load::lacking(engine, &request.spec.images, &nodes).await?.into_iter().collect();
+    }
+    Ok(())
 }
 
 /// Adds the facts of each image that the request needs and the engine has.

@@ -1,15 +1,14 @@
 //! What the engine would reject late or obscurely, checked before anything is changed.
 
 use std::collections::BTreeSet;
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::net::SocketAddr;
 
 use bollard::models::{ContainerSummary, HostConfig, Mount, MountType};
 use futures::future::try_join_all;
 
 use super::engine::{Engine, container_name};
 use super::progress::{Event, Progress};
-use super::{Error, Result, doctor, labels};
-use crate::model::api::Protocol;
+use super::{Error, Result, doctor, labels, ports};
 use crate::model::desired::Desired;
 use crate::model::diagnosis::{Verdict, diagnose};
 use crate::model::inventory::{Inventory, State};
@@ -26,8 +25,9 @@ pub async fn check(
     plan: &Plan,
     progress: &Progress,
 ) -> Result<()> {
-    let needs_containers =
-        |step: &Step| matches!(step, Step::Create(_) | Step::Start(_) | Step::Reconfigure { .. } | Step::Balance);
+    let needs_containers = |step: &Step| {
+        matches!(step, Step::Create(_) | Step::Start(_) | Step::Reconfigure { .. } | Step::Balance | Step::Serve(_))
+    };
     if !plan.steps().any(needs_containers) {
         return Ok(());
     }
@@ -74,7 +74,11 @@ pub async fn check(
 }
 
 fn taken_names(desired: &Desired, strangers: &[ContainerSummary]) -> Vec<Problem> {
-    let wanted = |name: &&str| desired.node(name).is_some() || *name == names::balancer(desired.name());
+    let wanted = |name: &&str| {
+        desired.node(name).is_some()
+            || *name == names::balancer(desired.name())
+            || desired.sidecars.iter().any(|sidecar| sidecar.name == *name)
+    };
     let problem = |name| {
         Field::at(names::NAME_FIELD)
             .error(format!("another container is named `{name}`"), "remove it, or choose another name")
@@ -91,16 +95,6 @@ fn publishes(container: &ContainerSummary, wanted: &HostPort) -> bool {
         same_protocol
             && port.public_port.is_some_and(|port| wanted.clashes_with(&HostPort { address, port, ..wanted.clone() }))
     })
-}
-
-/// Whether a program on this machine holds the port.
-pub fn is_held(address: SocketAddr, protocol: Protocol) -> bool {
-    let outcome = match protocol {
-        Protocol::Tcp => TcpListener::bind(address).map(drop),
-        Protocol::Udp => UdpSocket::bind(address).map(drop),
-        Protocol::Sctp => Ok(()),
-    };
-    outcome.is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
 }
 
 fn taken_ports(
@@ -122,10 +116,7 @@ fn taken_ports(
             .any(|published| published.public_port == Some(port.port));
         let holder = match strangers.iter().find(|container| publishes(container, &port)) {
             Some(container) => format!("the container `{}`", container_name(container)),
-            None if !is_own
-                && engine.host.remote.is_none()
-                && is_held(SocketAddr::new(port.address, port.port), port.protocol) =>
-            {
+            None if !is_own && ports::is_held(engine, SocketAddr::new(port.address, port.port), port.protocol) => {
                 "another program".into()
             }
             None => return None,

@@ -128,7 +128,8 @@ impl<'a> Run<'a> {
 
     async fn assess(&mut self) -> Result<Assessment> {
         let wants_etcd = self.request.spec.count(Role::ControlPlane) > 1;
-        let observation = observe::observe(self.engine, &self.request.name, wants_etcd).await?;
+        let mut observation = observe::observe(self.engine, &self.request.name, wants_etcd).await?;
+        observe::loaded_images(self.engine, self.request, &mut observation.inventory).await?;
         observe::images(self.engine, self.request, &observation.inventory, &mut self.images).await?;
         let (desired, problems) =
             Desired::new(self.request, &self.engine.host, &self.images, &observation.inventory, None);

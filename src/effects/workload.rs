@@ -149,6 +149,7 @@ impl Kube {
             services.get_opt("kube-dns"),
             deployments.get_opt("coredns")
         );
+        let deployed = self.deployed().await?;
         let (nodes, volumes, account, service, coredns) = observed.doing("read the cluster's objects")?;
         let wants_dns = coredns.and_then(|deployment| deployment.spec?.replicas) > Some(0);
         Ok(Workload {
@@ -159,6 +160,7 @@ impl Kube {
                 .filter(|_| wants_dns)
                 .and_then(|service| service.spec?.cluster_ip?.parse::<IpAddr>().ok()),
             dns_answers: false,
+            deployed,
         })
     }
 }

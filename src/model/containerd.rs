@@ -5,7 +5,7 @@ use serde_json::Value;
 use toml_edit::visit_mut::{self, VisitMut};
 
 use super::api::{CgroupDriver, ClusterSpec};
-use super::manifest::Dialect;
+use super::manifest::Request;
 use super::problem::{Field, Problem};
 
 const MERGE_FIELD: &str = "containerdConfigPatches";
@@ -45,15 +45,12 @@ pub struct Config {
     pub text: String,
     /// containerd's data is where the image has it.
     pub default_root: bool,
+    /// Registries' hosts and CAs, by path.
+    pub files: std::collections::BTreeMap<String, String>,
 }
 
-pub fn configure(
-    base: &str,
-    spec: &ClusterSpec,
-    driver: CgroupDriver,
-    dialect: Dialect,
-    problems: &mut Vec<Problem>,
-) -> Config {
+pub fn configure(base: &str, request: &Request, driver: CgroupDriver, problems: &mut Vec<Problem>) -> Config {
+    let Request { spec, dialect, .. } = request;
     let mut config: Value = match toml_edit::de::from_str(base) {
         Ok(config) => config,
         Err(error) => {
@@ -103,6 +100,7 @@ pub fn configure(
         let message = format!("the patch would part containerd from the kubelet, whose cgroup driver is `{driver}`");
         problems.push(field.error(message, "remove `SystemdCgroup` and set `cgroupDriver`, which changes both"));
     }
+    let files = super::registries::configure(&mut config, request, problems);
     let text = to_toml(&config).unwrap_or_else(|error| {
         problems.push(
             Field::at(JSON_FIELD)
@@ -110,7 +108,7 @@ pub fn configure(
         );
         String::new()
     });
-    Config { text, default_root: config.get("root").is_none() }
+    Config { text, default_root: config.get("root").is_none(), files }
 }
 
 /// Writes one key a line, as `key = "value"`: the entrypoint edits two of them as text.
@@ -120,9 +118,10 @@ fn to_toml(value: &Value) -> Result<String, toml_edit::ser::Error> {
 
 pub fn mentions_secret(text: &str) -> bool {
     let text = text.to_lowercase();
-    ["password", "identitytoken", "authorization", "secret", "auth =", "auth=", "\"auth\"", "/auth"]
-        .iter()
-        .any(|word| text.contains(word))
+    super::redact::redact(&text) != text
+        || ["password", "identitytoken", "authorization", "secret", "auth =", "auth=", "\"auth\"", "/auth"]
+            .iter()
+            .any(|word| text.contains(word))
 }
 
 /// The spec without the registry credentials that its containerd patches may hold.
@@ -146,6 +145,9 @@ pub fn without_secrets(spec: &ClusterSpec) -> ClusterSpec {
     for patch in spec.containerd_json_patches.iter_mut().filter(|patch| mentions_secret(patch)) {
         *patch = format!(r#"[{{"op": "test", "path": "", "value": "{REDACTED}"}}]"#);
     }
+    for url in spec.proxy.iter_mut().flat_map(|proxy| [&mut proxy.http, &mut proxy.https]).flatten() {
+        *url = super::redact::redact(url);
+    }
     spec
 }
 
@@ -154,5 +156,8 @@ pub fn find_redacted(spec: &ClusterSpec) -> Option<Field> {
     let find = |name, patches: &[String]| {
         patches.iter().position(|patch| patch.contains(REDACTED)).map(|index| Field::at(name).index(index))
     };
-    find(MERGE_FIELD, &spec.containerd_config_patches).or_else(|| find(JSON_FIELD, &spec.containerd_json_patches))
+    let in_proxy = || serde_json::json!(spec.proxy).to_string().contains(REDACTED).then(|| Field::at("proxy"));
+    find(MERGE_FIELD, &spec.containerd_config_patches)
+        .or_else(|| find(JSON_FIELD, &spec.containerd_json_patches))
+        .or_else(in_proxy)
 }

@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use super::api::{CgroupDriver, Derived, KubeProxyMode, Role};
 use super::host::Host;
 use super::images::{self, ImageFacts, NodeImage};
-use super::inventory::Inventory;
+use super::inventory::{Container, Inventory};
 use super::kubeadm::patch::{self, Patch};
 use super::kubeadm::{CLUSTER, Documents, INIT, JOIN, KUBE_PROXY, KUBELET, argument, phases, render};
 use super::manifest::{Dialect, Request};
 use super::names::{self, NodeName};
 use super::problem::{Field, Problem, Severity, one_of};
 use super::registration::Registration;
+use super::registries::{self, Sidecar};
 use super::setup::{Endpoint, Foundation, NodeSetup, Shape};
 use super::version::Version;
-use super::{containerd, derive, quantity};
+use super::{containerd, derive, objects, quantity};
 
 /// The node images that the engine has, by reference.
 pub type Images = BTreeMap<String, ImageFacts>;
@@ -27,6 +28,9 @@ pub struct Desired {
     pub foundation: Foundation,
     pub endpoint: Endpoint,
     pub derived: Derived,
+    pub sidecars: Vec<Sidecar>,
+    /// To keep applied. Absent for a recorded request, which leaves them as they are.
+    pub objects: Option<Vec<serde_json::Value>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,16 +45,13 @@ pub struct DesiredNode {
 }
 
 impl DesiredNode {
-    /// A recorded spec lacks its passwords, so the configuration that a node has stands in for it.
-    fn keep_containerd(&mut self, inventory: &Inventory) -> Result<(), Problem> {
+    /// A recorded spec lacks its secrets, so what a node was made with stands in for them.
+    fn keep_secrets(&mut self, inventory: &Inventory) {
         let mut alike = inventory.nodes.values().filter(|node| node.birth.image.id == self.image.id);
-        let missing = || {
-            Field::at("containerdConfigPatches")
-                .error("no node has the passwords that the record leaves out", "apply the manifest")
-        };
-        self.setup.container.containerd =
-            alike.find_map(|node| node.applied()).ok_or_else(missing)?.setup.container.containerd.clone();
-        Ok(())
+        if let Some(applied) = alike.find_map(|node| node.applied()) {
+            self.setup.container.containerd = applied.setup.container.containerd.clone();
+            self.setup.container.proxy = applied.setup.container.proxy.clone();
+        }
     }
 }
 
@@ -63,9 +64,15 @@ fn nodes_in_order(request: &Request) -> Vec<NodeName> {
 /// The image of each node, in the order of [`Desired::nodes`].
 pub fn image_references(request: &Request, inventory: &Inventory) -> Vec<String> {
     let of_cluster = inventory.control_planes().next().map(|(_, node)| &node.birth.image);
+    let settled = inventory.record.as_ref().and_then(|record| record.image.as_ref()).or(of_cluster);
     let reference = |node: &NodeName| {
         let current = inventory.nodes.get(&node.name).map(|node| &node.birth.image).or(of_cluster);
-        images::reference(&request.spec, &request.spec.entries()[node.entry], current)
+        images::reference(
+            &request.spec,
+            &request.spec.entries()[node.entry],
+            current,
+            settled.map(|image| &image.version),
+        )
     };
     nodes_in_order(request).iter().map(reference).collect()
 }
@@ -97,9 +104,9 @@ impl Desired {
             nodes.push(node);
         }
         let mut problems = builder.finish();
-        if containerd::find_redacted(&request.spec).is_some() {
+        if request.lacks_secrets() {
             problems.retain(|problem| !problem.field.to_string().starts_with("containerd"));
-            problems.extend(nodes.iter_mut().find_map(|node| node.keep_containerd(inventory).err()));
+            nodes.iter_mut().for_each(|node| node.keep_secrets(inventory));
         }
         let networking = &request.spec.networking;
         let documents = &nodes[0].setup.kubeadm;
@@ -124,7 +131,22 @@ impl Desired {
         };
         let port = u16::try_from(networking.api_server_port).ok().filter(|port| *port > 0);
         let endpoint = Endpoint { address: networking.api_address().to_owned(), port };
-        (Self { request: request.clone(), nodes, foundation, endpoint, derived }, problems)
+        let objects = request
+            .supplies
+            .as_ref()
+            .map(|supplies| supplies.objects.iter().cloned().chain(registries::announcement(request)).collect());
+        (
+            Self {
+                request: request.clone(),
+                nodes,
+                foundation,
+                endpoint,
+                derived,
+                sidecars: registries::sidecars(request),
+                objects,
+            },
+            problems,
+        )
     }
 
     pub fn name(&self) -> &str {
@@ -143,6 +165,11 @@ impl Desired {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
     }
 
+    /// Whether the container is as the sidecar should be, as far as the request can tell.
+    pub fn accepts(&self, sidecar: &Sidecar, container: &Container) -> bool {
+        self.request.lacks_secrets() || container.shape == names::digest(sidecar)
+    }
+
     pub fn allocates_pod_ranges(&self) -> bool {
         argument(&self.first().setup.kubeadm.of(CLUSTER)["controllerManager"]["extraArgs"], "allocate-node-cidrs")
             != Some("false")
@@ -154,7 +181,7 @@ impl Desired {
             let own = phases::own_document(&node.setup.kubeadm, node.setup.first);
             argument(&own["nodeRegistration"]["kubeletExtraArgs"], "cloud-provider") == Some("external")
         };
-        if !self.foundation.default_cni {
+        if !self.foundation.default_cni && !self.objects.as_deref().is_some_and(objects::include_a_cni) {
             Some(UserPart::Cni)
         } else if self.nodes.iter().any(has_cloud_provider) {
             Some(UserPart::CloudProvider)
@@ -223,12 +250,13 @@ impl<'a> Builder<'a> {
         let mut kubeadm = render::documents(self.request, name, &image.version, &settings, self.host);
         self.patch(&mut kubeadm, name, first);
         let driver = self.cgroup_driver(&kubeadm, &settings);
-        let containerd = facts.map(|facts| {
-            containerd::configure(&facts.containerd_config, spec, driver, self.request.dialect, &mut self.problems)
-        });
+        let containerd = facts
+            .map(|facts| containerd::configure(&facts.containerd_config, self.request, driver, &mut self.problems));
 
         let container = Shape {
             role: name.role,
+            image: image.id.clone(),
+            proxy: spec.proxy.clone(),
             ports: entry.extra_port_mappings.clone(),
             mounts: entry.extra_mounts.clone(),
             cpu_millis: entry.resources.cpu.as_ref().and_then(quantity::millis),
@@ -244,7 +272,7 @@ impl<'a> Builder<'a> {
             &image.version,
             spec.count(Role::Worker) > 0,
         );
-        let setup = NodeSetup { container, kubeadm, first };
+        let setup = NodeSetup { container, kubeadm, first, image: Some(image.clone()) };
         let node =
             DesiredNode { name: name.name.clone(), entry: name.entry, role: name.role, image, setup, registration };
         (node, derive::Settings { cgroup_driver: driver, ..settings })

@@ -8,6 +8,8 @@ use super::version::Version;
 
 pub const BALANCER: &str = "docker.io/kindest/haproxy:v20230606-42a2262b";
 
+pub const REGISTRY: &str = "docker.io/library/registry:3";
+
 /// Stock images, newest first. Digests come from kind's defaults and from the tables of Cluster API
 /// and ctlptl; those of kind 0.33 from public projects that pin the same ones.
 const STOCK: &[(&str, &str)] = &[
@@ -61,11 +63,23 @@ fn minor_of(version: &str) -> &str {
 
 /// The image for a node, where `current` is what it, or else the cluster, already runs. A running
 /// node keeps its image while the spec allows it, whatever a later rkind would pick.
-pub fn reference(spec: &ClusterSpec, entry: &NodeEntry, current: Option<&NodeImage>) -> String {
+/// A `version` that is several minors above `settled`, the cluster's, is reached through each of them.
+pub fn reference(
+    spec: &ClusterSpec,
+    entry: &NodeEntry,
+    current: Option<&NodeImage>,
+    settled: Option<&Version>,
+) -> String {
     if let Some(image) = entry.image.as_ref().or(spec.image.as_ref()) {
         return image.clone();
     }
     let wanted = spec.version.as_deref().map(|version| version.trim_start_matches('v'));
+    let target = wanted.and_then(|wanted| wanted.parse::<Version>().ok());
+    let hop = settled
+        .zip(target)
+        .filter(|(from, to)| to.minor() > from.minor() + 1)
+        .map(|(from, _)| format!("1.{}", from.minor() + 1));
+    let wanted = hop.as_deref().or(wanted);
     let satisfies = |image: &&NodeImage| {
         let running = image.version.to_string();
         wanted.is_none_or(|wanted| wanted == &running[1..] || wanted == minor_of(&running[1..]))
@@ -131,7 +145,6 @@ pub struct NodeImage {
 pub struct ImageFacts {
     pub id: String,
     pub version: Version,
-    pub entrypoint: Vec<String>,
     pub containerd_config: String,
     pub cni_manifest: String,
     pub storage_manifest: String,

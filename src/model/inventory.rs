@@ -22,10 +22,17 @@ pub struct Inventory {
     /// being deleted. It names the run that is making it.
     pub scratch: Option<String>,
     pub identity: Option<Identity>,
+    /// Which set of volumes counts. Each restore of a snapshot makes the next.
+    pub generation: u32,
+    /// A restore that was cut short left objects of another generation.
+    pub has_leftovers: bool,
     pub has_record_volume: bool,
     pub record: Option<Record>,
     pub nodes: BTreeMap<String, Node>,
     pub balancer: Option<Balancer>,
+    pub sidecars: BTreeMap<String, Container>,
+    /// The nodes that lack one of the spec's `images`.
+    pub lacking_images: std::collections::BTreeSet<String>,
     /// Absent while the API does not answer.
     pub workload: Option<Workload>,
     /// Observed only where the number of control planes is, or is to be, above one.
@@ -56,6 +63,8 @@ pub struct Record {
     pub kubeadm: String,
     /// A digest of kube-proxy's.
     pub kube_proxy: String,
+    /// The image whose add-ons the cluster has.
+    pub image: Option<NodeImage>,
 }
 
 /// Fixed when a node is made, and held in a label of its volumes.
@@ -65,9 +74,10 @@ pub struct Birth {
     pub name: String,
     pub role: Role,
     pub addresses: Addresses,
+    /// An observation puts the image that the node was last given here.
     pub image: NodeImage,
-    /// Its `/var` links to the image's shared cache.
-    pub cached: bool,
+    /// The ID of the image whose shared cache its `/var` links to.
+    pub cache: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -136,6 +146,7 @@ pub struct Workload {
     /// Absent when the cluster is meant to have no DNS.
     pub dns_address: Option<IpAddr>,
     pub dns_answers: bool,
+    pub deployed: super::objects::Deployed,
 }
 
 /// A bound persistent volume that is a folder on a node.

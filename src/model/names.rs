@@ -38,6 +38,10 @@ pub fn balancer(cluster: &str) -> String {
     format!("{cluster}-{BALANCER_SUFFIX}")
 }
 
+pub fn registry(cluster: &str) -> String {
+    format!("{cluster}-registry")
+}
+
 /// The network alias of whichever container serves the API, so that one control plane can become three.
 pub fn api_alias(cluster: &str) -> String {
     format!("{cluster}-{API_ALIAS_SUFFIX}")

@@ -1,16 +1,24 @@
-//! The proxy variables that nodes get from rkind's own environment.
+//! The proxy variables that nodes get.
 
 use super::addressing::Network;
+use super::api::Proxy;
 use super::desired::Desired;
 use super::names;
 
 /// The variables in both letter cases, and a warning if the proxy is out of a node's reach.
+/// `variable` reads the environment, which counts only without `stated`.
 pub fn environment(
+    stated: Option<&Proxy>,
     variable: impl Fn(&str) -> Option<String>,
     desired: &Desired,
     network: &Network,
 ) -> (Vec<String>, Option<String>) {
-    let either_case = |key: &str| variable(key).or_else(|| variable(&key.to_lowercase()));
+    let either_case = |key: &str| match (stated, key) {
+        (None, _) => variable(key).or_else(|| variable(&key.to_lowercase())),
+        (Some(proxy), "HTTP_PROXY") => proxy.http.clone(),
+        (Some(proxy), "HTTPS_PROXY") => proxy.https.clone(),
+        (Some(proxy), _) => Some(proxy.no_proxy.join(",")).filter(|list| !list.is_empty()),
+    };
     let mut values: Vec<(&str, String)> =
         ["HTTP_PROXY", "HTTPS_PROXY"].into_iter().filter_map(|key| Some((key, either_case(key)?))).collect();
     if values.is_empty() {
@@ -24,7 +32,13 @@ pub fn environment(
     let mut direct = vec![network.v4.to_string()];
     direct.extend(network.v6.map(|range| range.to_string()).into_iter().chain(either_case("NO_PROXY")));
     direct.extend([foundation.service_subnet.clone(), foundation.pod_subnet.clone(), names::api_alias(desired.name())]);
-    direct.extend(desired.nodes.iter().map(|node| node.name.clone()));
+    direct.extend(
+        desired
+            .nodes
+            .iter()
+            .map(|node| node.name.clone())
+            .chain(desired.sidecars.iter().map(|sidecar| sidecar.name.clone())),
+    );
     direct.extend([".svc".to_owned(), ".svc.cluster".to_owned(), format!(".svc.{}", foundation.dns_domain)]);
     values.push(("NO_PROXY", direct.join(",")));
     (

@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// Each matches a secret, after a first group that is kept.
+/// Each matches a secret, between groups that are kept.
 const PATTERNS: [&str; 4] = [
     r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?-----END [A-Z ]*PRIVATE KEY-----",
-    r#"(://[^/:@\s"]+:)[^/\s"]+@"#,
+    r#"(://[^/:@\s"]+:)[^/\s"]+(@)"#,
     r#"(?i)((?:password|identitytoken|\bauth|authorization|client-key-data)\\*"?(?::| ?=) ?\[?\\*"?(?:basic |bearer )?)[^\s"\\,}\]]+"#,
     r"(\b[a-z0-9]{6}\.)[a-f0-9]{16}\b",
 ];
@@ -16,7 +16,7 @@ const PATTERNS: [&str; 4] = [
 pub fn redact(text: &str) -> String {
     static SECRETS: LazyLock<[Regex; 4]> =
         LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("the patterns are valid")));
-    let hide = |text: String, secret: &Regex| match secret.replace_all(&text, "${1}<redacted>") {
+    let hide = |text: String, secret: &Regex| match secret.replace_all(&text, "${1}<redacted>${2}") {
         Cow::Owned(hidden) => hidden,
         Cow::Borrowed(_) => text,
     };

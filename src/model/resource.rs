@@ -46,7 +46,7 @@ impl Permissions {
             spec: resource.spec.clone(),
             dialect: Dialect::Manifest,
             owner: Some(self.owner(resource)),
-            set: None,
+            ..Request::default()
         };
         let mut problems = validate::check(&request);
         for (index, entry) in request.spec.entries().iter().enumerate() {

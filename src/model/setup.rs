@@ -21,6 +21,7 @@ pub struct NodeSetup {
     pub kubeadm: Documents,
     /// It is the first control plane, which InitConfiguration describes.
     pub first: bool,
+    pub image: Option<super::images::NodeImage>,
 }
 
 /// All that can change only with a new container.
@@ -28,6 +29,9 @@ pub struct NodeSetup {
 #[serde(rename_all = "camelCase")]
 pub struct Shape {
     pub role: Role,
+    /// The image's ID.
+    pub image: String,
+    pub proxy: Option<super::api::Proxy>,
     pub ports: Vec<PortMapping>,
     pub mounts: Vec<Mount>,
     pub cpu_millis: Option<u64>,
@@ -72,20 +76,24 @@ fn is_under(path: &str, folders: &[&str]) -> bool {
 
 impl NodeSetup {
     /// etcd's folder, if a new container would lose it.
-    pub fn exposed_etcd(&self) -> Option<&str> {
+    pub fn etcd_outside_volumes(&self) -> Option<&str> {
         let folder = phases::etcd_directory(&self.kubeadm);
         (self.container.role == Role::ControlPlane && !self.container.keeps(folder)).then_some(folder)
     }
 
     /// etcd's folder, if even stopping the container loses it.
     pub fn volatile_etcd(&self) -> Option<&str> {
-        self.exposed_etcd().filter(|folder| is_under(folder, &TMPFS_PATHS))
+        self.etcd_outside_volumes().filter(|folder| is_under(folder, &TMPFS_PATHS))
     }
 
     /// Names what differs, as a plan shows it.
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
         let (new_shape, old_shape) = (&self.container, &old.container);
+        if let Some(image) = self.image.as_ref().filter(|_| new_shape.image != old_shape.image) {
+            return vec![format!("upgrade to {}", image.version)];
+        }
         let differences = [
+            ("the proxy", new_shape.proxy != old_shape.proxy),
             ("port mappings", new_shape.ports != old_shape.ports),
             ("mounts", new_shape.mounts != old_shape.mounts),
             (

@@ -24,6 +24,7 @@ pub fn pending(desired: &Desired, inventory: &Inventory) -> Vec<String> {
             Some(_) => {}
         }
     }
+    pending.extend(workload.deployed.unready.iter().cloned());
     if !workload.accepts_pods {
         pending.push("pods cannot be created: the default service account is missing".into());
     }

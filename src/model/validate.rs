@@ -22,9 +22,13 @@ pub fn check(request: &Request) -> Vec<Problem> {
     let mut problems = containerd::check(spec);
     problems.extend(
         containerd::find_redacted(spec)
-            .map(|field| field.error("a secret in this patch was redacted by `rkind get`", "write the real value")),
+            .map(|field| field.error("a secret in this was redacted by `rkind get`", "write the real value")),
     );
     patch::parse(&Field::default(), &spec.kubeadm_config_patches, &spec.kubeadm_json_patches, &mut problems);
+    problems.extend(super::registries::check(spec));
+    for (index, image) in spec.images.iter().enumerate() {
+        check_image(Some(image), &Field::at("images").index(index), &mut problems);
+    }
     check_version(request, &mut problems);
     check_flags(request, &mut problems);
     check_networking(request, &mut problems);
@@ -120,11 +124,15 @@ fn check_names(request: &Request, problems: &mut Vec<Problem>) {
             format!("the host name `{longest}` has {} characters, and the limit is {MAX_HOSTNAME}", longest.len());
         problems.push(field.error(message, format!("shorten the cluster's name to at most {room} characters")));
     }
-    let mut owners = HashMap::from([(names::balancer(cluster), None), (names::api_alias(cluster), None)]);
+    let mut owners = HashMap::from([
+        (names::balancer(cluster), None),
+        (names::api_alias(cluster), None),
+        (names::registry(cluster), None),
+    ]);
     for node in nodes {
         let holder = match owners.insert(node.name.clone(), Some(node.entry)) {
             None => continue,
-            Some(None) => "the API endpoint".to_owned(),
+            Some(None) => "one of the cluster's other containers".to_owned(),
             Some(Some(entry)) => Field::node(entry).to_string(),
         };
         problems.push(
@@ -342,6 +350,10 @@ pub fn host_ports(request: &Request) -> Vec<(Field, HostPort)> {
         Protocol::Tcp,
         "the API".into(),
     ));
+    let registry = request.spec.registry.iter();
+    ports.extend(registry.filter_map(|local| {
+        claim(Field::at("registry.port"), "127.0.0.1", local.port, Protocol::Tcp, "the registry".into())
+    }));
     for node in names::nodes(&request.name, &request.spec) {
         for (index, mapping) in request.spec.entries()[node.entry].extra_port_mappings.iter().enumerate() {
             let field = Field::node(node.entry).key("extraPortMappings").index(index).key("hostPort");

@@ -4,6 +4,7 @@ mod metrics;
 mod pacing;
 mod pass;
 mod report;
+mod supplies;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::SocketAddr;

@@ -138,7 +138,8 @@ impl Pass<'_> {
     }
 
     async fn apply(&self) -> Result<()> {
-        let request = self.context.permissions.admit(self.resource).map_err(Error::Invalid)?;
+        let mut request = self.context.permissions.admit(self.resource).map_err(Error::Invalid)?;
+        request.supplies = Some(super::supplies::fetch(self.context, self.resource).await?);
         let engine = self.context.engine().await?;
         let (home, is_published) =
             (self.home_network(engine).await?, resource::is_published(&request, engine.host.remote.as_deref()));

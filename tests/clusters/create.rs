@@ -25,7 +25,9 @@ fn lives_and_leaves_nothing(stem: &str, spec: &Value, server: &str, client: &str
 
 #[test]
 fn one_node() {
-    lives_and_leaves_nothing("one", &json!({}), "@-control-plane", "@-control-plane", |cluster| {
+    let spec = json!({"networking": {"dnsSearch": ["a.example"]}});
+    lives_and_leaves_nothing("one", &spec, "@-control-plane", "@-control-plane", |cluster| {
+        assert!(cluster.kubectl("exec deploy/keeper -- cat /etc/resolv.conf").ok().contains("cluster.local a.example"));
         assert_eq!(cluster.object("-n kube-system deployment coredns")["spec"]["replicas"], 2);
         assert!(
             cluster.rkind("get kubeconfig @ --internal").ok().contains(&cluster.expand("https://@-apiserver:6443"))

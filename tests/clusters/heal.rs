@@ -55,7 +55,7 @@ fn lost_nodes_rejoin_afresh_down_to_the_last_copy_of_etcd() {
 fn expired_certificates_are_renewed() {
     let cluster = Cluster::running("expired", &json!({}));
     cluster.store_data("@-control-plane");
-    let config = "{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: v1.34.0, certificateValidityPeriod: 1s}";
+    let config = json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.0", "certificateValidityPeriod": "1s"});
     cluster.engine(&format!("exec @-control-plane -- echo '{config}' >/run/short.yaml && kubeadm certs renew all --config /run/short.yaml && sleep 2"));
     cluster.rkind("export kubeconfig @").ok();
     assert_ne!(cluster.kubectl("get nodes").code, Some(0));

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::support::{Background, Cluster, engine_objects, run, shape};
 
 /// Runs a command, and signals it when it has begun a step.
-fn interrupt(cluster: &Cluster, line: &str, step: &str, signal: &str) {
+pub fn interrupt(cluster: &Cluster, line: &str, step: &str, signal: &str) {
     let mut child = Background(cluster.command(line).stderr(Stdio::piped()).spawn().unwrap());
     let mut lines = BufReader::new(child.0.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.contains(step)), "`{line}` never began `{step}`");

@@ -122,7 +122,7 @@ fn a_proxy_on_loopback_draws_a_warning_without_its_password() {
     let (desired, network) =
         (desire(&request("{}")).0, Network { name: "kind".into(), v4: "172.18.0.0/16".parse().unwrap(), v6: None });
     let with = |url: &'static str| {
-        proxy::environment(|key| (key == "https_proxy").then(|| url.to_owned()), &desired, &network)
+        proxy::environment(None, |key| (key == "https_proxy").then(|| url.to_owned()), &desired, &network)
     };
     let (variables, warning) = with("http://proxy.example:3128");
     assert_eq!((&variables[0][..], warning), ("HTTPS_PROXY=http://proxy.example:3128", None));

@@ -38,7 +38,6 @@ pub fn desire_on(request: &Request, host: &Host, inventory: &Inventory) -> (Desi
         let facts = ImageFacts {
             id: format!("id of {reference}"),
             version: version_in_tag(&reference).unwrap(),
-            entrypoint: Vec::new(),
             containerd_config: CONTAINERD.into(),
             cni_manifest: String::new(),
             storage_manifest: String::new(),

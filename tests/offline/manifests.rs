@@ -101,3 +101,29 @@ fn a_password_in_a_broken_patch_is_not_shown() {
     let ran = rkind("validate -f -", format!("{HEADER}spec:\n  containerdConfigPatches: ['password = hunter2']\n"));
     assert!(ran.code == 1 && ran.stderr.contains("not TOML") && !ran.stderr.contains("hunter2"), "{}", ran.stderr);
 }
+
+#[test]
+fn init_writes_a_valid_manifest_and_overwrites_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let here = |arguments: &str| run(command(arguments).current_dir(folder.path()), "");
+    assert_eq!([here("init --name 007").code, here("init").code], [0, 1]);
+    assert!(here("validate -f cluster.yaml").stderr.starts_with("007: valid"));
+    assert!(here("man pages").code == 0 && folder.path().join("pages/rkind-apply.1").exists());
+}
+
+#[test]
+fn what_a_spec_refers_to_is_checked_at_its_line() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("nameless.yaml"), "{apiVersion: v1, kind: Pod}").unwrap();
+    let spec = "spec:\n  manifests: [nameless.yaml]\n  certificateAuthorities: [absent.pem]\n  registries: [{host: a.example, username: me, passwordFrom: 'env:UNSET'}]";
+    let ran = run(command("apply -f -").current_dir(folder.path()), format!("{HEADER}{spec}"));
+    let expected = [
+        "<stdin>:5:",
+        "`metadata.name`",
+        "<stdin>:6:",
+        "cannot read `absent.pem`",
+        "<stdin>:7:",
+        "cannot read `env:UNSET`",
+    ];
+    assert!(ran.code == 1 && expected.iter().all(|words| ran.stderr.contains(words)), "{}", ran.stderr);
+}

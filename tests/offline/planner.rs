@@ -253,3 +253,18 @@ fn plans() {
     show("another owner", &one, &Request { owner: Some("team/dev".into()), ..shape(1, 1) });
     insta::assert_snapshot!(text);
 }
+
+#[test]
+fn a_jump_of_several_minors_goes_through_each_stock_image() {
+    let (mut world, target) = (running(&request("{version: '1.32'}")), request("{version: '1.34'}"));
+    let mut upgrades = Vec::new();
+    for _ in 0..3 {
+        let (end, done) = apply(&mut world, &target, &Policy::default(), usize::MAX);
+        assert_eq!(end, End::Converged);
+        upgrades.extend(done.iter().map(Step::to_string).filter(|step| step.contains("upgrade")));
+    }
+    assert_eq!(
+        upgrades,
+        ["v1.33.12", "v1.34.11"].map(|version| format!("reconfigure dev-control-plane: upgrade to {version}"))
+    );
+}

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::fixtures::rkind;
+use crate::fixtures::{command, rkind, run};
 
 fn files(path: &str, extension: &str) -> Vec<(PathBuf, String)> {
     let entries = walkdir::WalkDir::new(Path::new(env!("CARGO_MANIFEST_DIR")).join(path))
@@ -18,10 +18,11 @@ fn files(path: &str, extension: &str) -> Vec<(PathBuf, String)> {
 }
 
 #[test]
-fn the_crd_is_the_one_that_the_types_generate() {
+fn the_crd_and_the_reference_are_those_that_the_types_generate() {
     for folder in ["crds", "charts/rkind/files"] {
         assert_eq!(files(folder, "yaml")[0].1, rkind("schema --crd", "").stdout, "run `make generate`");
     }
+    assert_eq!(files("docs/manifest.md", "md")[0].1, rkind("schema --markdown", "").stdout, "run `make generate`");
 }
 
 #[test]
@@ -33,7 +34,8 @@ fn every_example_and_every_manifest_in_the_docs_is_valid() {
         );
     }
     for (path, text) in manifests.iter().filter(|(_, text)| text.contains("kind: Cluster\n")) {
-        let ran = rkind("validate -q -f -", text);
+        let ran =
+            run(command("validate -q -f -").current_dir(path.parent().unwrap()).env("REGISTRY_PASSWORD", "x"), text);
         assert_eq!((ran.code, ran.stderr.as_str()), (0, ""), "{}", path.display());
     }
 }

@@ -58,6 +58,10 @@ impl World {
     pub fn observe(&self) -> Inventory {
         let mut inventory = self.truth.clone();
         inventory.nodes.values_mut().filter(|node| node.container.is_none()).for_each(|node| node.marks = None);
+        for node in inventory.nodes.values_mut() {
+            node.birth.image =
+                node.applied().and_then(|applied| applied.setup.image.clone()).unwrap_or(node.birth.image.clone());
+        }
         inventory.record = inventory.record.filter(|_| self.truth.nodes.values().any(|node| node.container.is_some()));
         if inventory.scratch.is_none() {
             let workload =
@@ -89,7 +93,9 @@ impl World {
     pub fn execute(&mut self, step: &Step, desired: &Desired, seen: &Inventory, policy: &Policy) -> Moves {
         self.advance()?;
         match step {
-            Step::Pull(_) => unreachable!("the model has every image"),
+            Step::Pull(_) | Step::Serve(_) | Step::Dismiss(_) | Step::Load(_) | Step::Deploy { .. } | Step::Sweep => {
+                unreachable!("the model is of nodes alone")
+            }
             Step::Wipe { .. } => {
                 self.truth.scratch.get_or_insert_default();
                 self.advance()?;
@@ -178,7 +184,7 @@ impl World {
         for name in names {
             let (node, addresses) = (desired.node(name).unwrap(), self.address());
             let birth =
-                Birth { name: name.clone(), role: node.role, addresses, image: node.image.clone(), cached: true };
+                Birth { name: name.clone(), role: node.role, addresses, image: node.image.clone(), cache: None };
             self.truth.nodes.insert(
                 name.clone(),
                 Node { birth, has_data: true, has_identity: false, container: None, marks: Some(Marks::default()) },

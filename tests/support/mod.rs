@@ -296,6 +296,7 @@ impl Cluster {
     /// Makes an image on the engine from these files, each at its own path, and returns its name.
     pub fn import_image(&self, tag: &str, files: &[(PathBuf, PathBuf)], entrypoint: &str) -> String {
         let mut archive = tar::Builder::new(std::fs::File::create(self.path("image.tar")).unwrap());
+        archive.sparse(false);
         for (source, path) in files {
             archive.append_path_with_name(source, path.strip_prefix("/").unwrap()).unwrap();
         }
@@ -307,13 +308,14 @@ impl Cluster {
         name
     }
 
-    /// An image of rkind itself, with the libraries that it needs.
+    /// An image of rkind itself, or of the program that `more` puts at `/rkind`, with the C libraries.
     pub fn own_image(&self, tag: &str, more: &[(PathBuf, PathBuf)]) -> String {
         let binary = binary();
         let libraries = run(Command::new("ldd").arg(&binary), "").ok();
         let libraries =
             libraries.split_whitespace().filter(|word| word.starts_with('/')).map(|path| (path.into(), path.into()));
-        let files: Vec<_> = libraries.chain([(binary.into(), "/rkind".into())]).chain(more.iter().cloned()).collect();
+        let program = more.iter().all(|(_, path)| path != "/rkind").then(|| (binary.into(), "/rkind".into()));
+        let files: Vec<_> = libraries.chain(program).chain(more.iter().cloned()).collect();
         self.import_image(tag, &files, "/rkind")
     }
 
@@ -351,7 +353,7 @@ pub fn engine_objects() -> BTreeSet<String> {
     lists
         .iter()
         .flat_map(|list| list.lines())
-        .filter(|name| !name.ends_with("_cache") && !name.ends_with("_cache-index"))
+        .filter(|name| !name.ends_with("cache") && !name.ends_with("_cache-index"))
         .map(String::from)
         .collect()
 }

@@ -2,6 +2,7 @@
 
 #[path = "../support/mod.rs"]
 mod support;
+mod upgrades;
 
 use serde_json::json;
 use support::{Cluster, engine_command, run, shape};

@@ -16,6 +16,7 @@ rules:
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   # To tell whether the management cluster runs on the same engine.
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

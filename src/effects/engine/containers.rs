@@ -82,6 +82,32 @@ impl Engine {
         self.docker.list_containers(Some(options)).await.doing("list containers")
     }
 
+    /// rkind's containers that mount the volume.
+    pub(crate) async fn users_of(&self, volume: &str) -> Result<Vec<String>> {
+        let mounts_it = |container: &&ContainerSummary| {
+            container.mounts.iter().flatten().any(|mount| mount.name.as_deref() == Some(volume))
+        };
+        Ok(self
+            .containers(Some(labels::FORMAT))
+            .await?
+            .iter()
+            .filter(mounts_it)
+            .map(|container| container_name(container).to_owned())
+            .collect())
+    }
+
+    /// Removes a volume, and first any helper of a killed run that still has it.
+    pub(crate) async fn remove_with_users(&self, volume: &str) -> Result<()> {
+        for helper in self.users_of(volume).await?.iter().filter(|user| user.ends_with(&Purpose::Helper.to_string())) {
+            self.remove_container(helper).await?;
+        }
+        self.remove_volume(volume).await
+    }
+
+    pub(crate) async fn pause_container(&self, name: &str) -> Result<()> {
+        self.docker.pause_container(name).await.doing(format!("pause `{name}`"))
+    }
+
     pub(crate) async fn inspect(&self, container: &str) -> Result<ContainerInspectResponse> {
         self.docker.inspect_container(container, None).await.doing(format_args!("inspect `{container}`"))
     }
@@ -114,11 +140,11 @@ impl Engine {
     }
 
     pub(crate) async fn unpause_container(&self, name: &str) -> Result<()> {
-        self.docker.unpause_container(name).await.doing(format_args!("unpause `{name}`"))
+        self.docker.unpause_container(name).await.doing(format!("unpause `{name}`"))
     }
 
     pub(crate) async fn stop_container(&self, name: &str) -> Result<()> {
-        let options = StopContainerOptions { t: Some(10), ..Default::default() };
+        let options = StopContainerOptions { t: Some(5), ..Default::default() };
         found(self.docker.stop_container(name, Some(options)).await.doing(format_args!("stop `{name}`"))).map(drop)
     }
 

@@ -24,6 +24,14 @@ impl Engine {
         )
     }
 
+    /// Pulls the image unless the engine has it, and returns its ID.
+    pub(crate) async fn fetch(&self, reference: &str, activity: &Activity) -> Result<String> {
+        if self.image(reference).await?.is_none() {
+            self.pull(reference, activity).await?;
+        }
+        Ok(self.image(reference).await?.and_then(|image| image.id).unwrap_or_default())
+    }
+
     /// The images as one archive.
     pub(crate) fn export(&self, references: &[&str]) -> impl futures::Stream<Item = Result<bytes::Bytes>> + use<> {
         self.docker

@@ -105,7 +105,7 @@ impl Engine {
 
     /// Names the cluster of each node that stops, pauses or goes. It is a hint to look again, no more.
     pub fn disturbances(&self, since: k8s_openapi::jiff::Timestamp) -> impl Stream<Item = Result<String>> + use<> {
-        let mut filters = filter("label", super::labels::KIND_CLUSTER);
+        let mut filters = filter("label", super::labels::SHAPE);
         filters.extend(filter("type", "container"));
         filters.insert("event".into(), ["die", "died", "pause", "destroy", "remove"].map(String::from).into());
         self.docker
@@ -116,7 +116,7 @@ impl Engine {
             }))
             .map(|event| {
                 let labels = event.doing("follow the engine's events")?.actor.and_then(|actor| actor.attributes);
-                Ok(labels.and_then(|mut labels| labels.remove(super::labels::KIND_CLUSTER)).unwrap_or_default())
+                Ok(labels.and_then(|mut labels| labels.remove(super::labels::CLUSTER)).unwrap_or_default())
             })
     }
 }

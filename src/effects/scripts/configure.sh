@@ -72,13 +72,7 @@ else
 fi
 rm -r rkind/keys
 touch /run/rkind.stamp
-if [[ $start/$role == hold/control-plane ]]; then
-  mv manifests/kube-scheduler.yaml rkind
-  # A connection that is not refused is tried again by the kernel, sooner than by the kubelet.
-  for iptables in iptables ip6tables; do
-    $iptables -w -I OUTPUT -p tcp --sport 6443 --tcp-flags RST RST -j DROP 2>/dev/null || true
-  done
-fi
+[[ $start/$role != hold/control-plane ]] || mv manifests/kube-scheduler.yaml rkind
 if [[ $start/$role != hold/worker ]]; then
   rm /kind/hold-kubelet
   systemctl start kubelet

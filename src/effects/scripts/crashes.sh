@@ -3,13 +3,21 @@
 # change. One or two failures are usual while the components wait for each other.
 shopt -s nullglob
 
+# The error itself, without the usage text or the stack trace that may follow it.
+last_words() {
+  local text
+  text=$(cat)
+  { grep -E '^([EF][0-9]{4} |Error|panic:|containerd: )|"level":"(error|fatal|panic)"|level=fatal' <<<"$text" ||
+    grep -v -e '^\s' -e '^$' -e '\.service' <<<"$text"; } | tail -n 2
+}
+
 since=$(stat -c %Y /run/rkind.stamp)
 ((since > EPOCHSECONDS - 60)) || since=$((EPOCHSECONDS - 60))
 for unit in containerd kubelet; do
   journal=$(journalctl -q -o cat -u "$unit" --since "@$since")
   if (($(grep -c 'Failed with result' <<<"$journal") >= 5)); then
     echo "$unit"
-    grep -v -e "$unit.service" -e '^ *-' -e '^I[0-9]' -e 'level=info' -e '^Flag ' <<<"$journal" | uniq | tail -n 3
+    last_words <<<"$journal"
     exit
   fi
 done
@@ -21,7 +29,7 @@ for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do
   stat -c '%W %n' "${logs[@]}" | awk -v since="$since" '$1 >= since' | sort -nu -o "$notes" - <(cat "$notes" 2>/dev/null)
   if (($(wc -l <"$notes") >= 3)) && ! pgrep -x "${component::15}" >/dev/null; then
     echo "$component"
-    cut -d ' ' -f 4- "$(tail -n 1 "$notes" | cut -d ' ' -f 2)" | grep -v -e '^ ' -e '^$' | tail -n 3
+    cut -d ' ' -f 4- "$(tail -n 1 "$notes" | cut -d ' ' -f 2)" | last_words
     exit
   fi
 done

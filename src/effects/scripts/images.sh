@@ -4,6 +4,8 @@
 set -euo pipefail
 export CONTAINERD_NAMESPACE=k8s.io
 
+# A node that has just booted may not have containerd yet.
+systemctl start containerd
 verb=$1
 shift
 if [[ $verb == stock ]]; then

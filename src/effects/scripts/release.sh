@@ -7,9 +7,4 @@ if [[ -e /kind/hold-kubelet ]]; then
   rm /kind/hold-kubelet
   systemctl start kubelet
 fi
-if [[ -e rkind/kube-scheduler.yaml ]]; then
-  mv rkind/kube-scheduler.yaml manifests
-  for iptables in iptables ip6tables; do
-    $iptables -w -D OUTPUT -p tcp --sport 6443 --tcp-flags RST RST -j DROP 2>/dev/null || true
-  done
-fi
+[[ ! -e rkind/kube-scheduler.yaml ]] || mv rkind/kube-scheduler.yaml manifests

@@ -33,16 +33,9 @@ impl Stage<'_> {
         }
     }
 
-    pub(super) async fn fetch_balancer_image(&self, activity: &Activity) -> Result<()> {
-        match self.engine.image(images::BALANCER).await? {
-            Some(_) => Ok(()),
-            None => self.engine.pull(images::BALANCER, activity).await,
-        }
-    }
-
     pub(super) async fn replace_balancer(&self, activity: &Activity) -> Result<()> {
         let name = names::balancer(self.cluster());
-        self.fetch_balancer_image(activity).await?;
+        self.engine.fetch(images::BALANCER, activity).await?;
         self.engine.remove_container(&name).await?;
         let labels = Purpose::Balancer.labels(&[
             (labels::KIND_ROLE, labels::BALANCER_ROLE),
@@ -50,7 +43,7 @@ impl Stage<'_> {
         ]);
         let placement = Placement {
             name: &name,
-            addresses: self.identity().balancer,
+            addresses: Some(self.identity().balancer),
             labels,
             endpoint: Some(&self.desired.endpoint),
             ports: Ports::new(),

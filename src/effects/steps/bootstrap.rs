@@ -22,24 +22,13 @@ impl Stage<'_> {
         activity.passing_detail("waiting for the API");
         let kube = self.early_kube(activity).await?;
         activity.passing_detail("creating their objects");
-        let (foundation, facts) = (&self.desired.foundation, self.facts(&self.desired.first().name)?);
-        let unreadable =
-            |why| Error::failed(format!("cannot read a manifest in the node image: {why}"), "use a kind node image");
-        let cni = match foundation.default_cni {
-            true => {
-                addons::cni_objects(&facts.cni_manifest, &foundation.pod_subnet, &names::api_endpoint(self.cluster()))
-                    .map_err(unreadable)?
-            }
-            false => Vec::new(),
-        };
-        let storage = yaml::values(&facts.storage_manifest).map_err(unreadable)?;
         // What a pod's first look-up needs comes first.
         let prepared = async { drop(self.prepare_head_start(kube).await) }.shared();
         tokio::try_join!(
             self.install_kube_proxy(kube, prepared.clone(), activity),
             self.install_dns(kube, prepared, activity)
         )?;
-        let objects = [addons::administrators(&self.desired.first().image.version), cni, storage].concat();
+        let objects = self.add_ons()?;
         tokio::try_join!(
             self.phase("upload-config/all", activity),
             self.phase("bootstrap-token", activity),
@@ -48,6 +37,26 @@ impl Stage<'_> {
         )?;
         activity.passing_detail("waiting for the controllers");
         self.connect_pods(self.kube(activity).await?, activity).await
+    }
+
+    /// The objects that come with the first control plane's image.
+    fn add_ons(&self) -> Result<Vec<Value>> {
+        let (foundation, image) = (&self.desired.foundation, &self.desired.first().image);
+        let facts = &self.images[&image.reference];
+        let cni = if foundation.default_cni { facts.cni_manifest.as_str() } else { "" };
+        let cni = addons::cni_objects(cni, &foundation.pod_subnet, &names::api_endpoint(self.cluster()));
+        let all = cni.and_then(|cni| {
+            Ok([addons::administrators(&image.version), cni, yaml::values(&facts.storage_manifest)?].concat())
+        });
+        all.map_err(|why| {
+            Error::failed(format!("cannot read a manifest in the node image: {why}"), "use a kind node image")
+        })
+    }
+
+    pub(super) async fn upgrade_add_ons(&self, kube: &Kube, activity: &Activity) -> Result<()> {
+        activity.passing_detail("upgrading the add-ons");
+        self.install_dns(kube, async {}, activity).await?;
+        super::deploy::apply_all(kube, &self.add_ons()?, activity).await
     }
 
     /// From here on, the cluster may hold something of value.
@@ -113,16 +122,12 @@ impl Stage<'_> {
     }
 }
 
-/// Workloads come last: one that lacks its service account backs off.
+/// In order, since a workload that lacks its service account backs off.
 async fn create_all(kube: &Kube, objects: Vec<Value>, activity: &Activity) -> Result<()> {
-    let rank = |object: &Value| match object["kind"].as_str() {
-        Some("Namespace") => 0,
-        Some("Deployment" | "DaemonSet") => 2,
-        _ => 1,
-    };
-    for round in 0..3 {
-        let create = async |object: &Value| persist(activity, async || kube.create(object.clone()).await).await;
-        try_join_all(objects.iter().filter(|object| rank(object) == round).map(create)).await?;
+    for round in super::deploy::in_rounds(&objects) {
+        let create =
+            async |(_, object): (_, &Value)| persist(activity, async || kube.create(object.clone()).await).await;
+        try_join_all(round.into_iter().map(create)).await?;
     }
     Ok(())
 }

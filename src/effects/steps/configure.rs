@@ -24,7 +24,7 @@ impl Stage<'_> {
         if container.is_none_or(|container| container.shape != shape.digest()) {
             let needs_balancer = shape.endpoint.is_none() && shape.role == Role::ControlPlane && now.balancer.is_none();
             if needs_balancer {
-                self.fetch_balancer_image(activity).await?;
+                self.engine.fetch(crate::model::images::BALANCER, activity).await?;
             }
             activity.passing_detail("replacing its container");
             if container.is_some_and(|container| container.state != State::Created) {
@@ -33,7 +33,7 @@ impl Stage<'_> {
             if shape.endpoint.is_some() {
                 self.engine.remove_container(&names::balancer(self.cluster())).await?;
             }
-            self.create(name, shape, true).await?;
+            self.create(name, &applied.setup, true).await?;
             if needs_balancer {
                 self.replace_balancer(activity).await?;
             }

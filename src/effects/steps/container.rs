@@ -11,21 +11,21 @@ use super::Stage;
 use crate::effects::engine::Files;
 use crate::effects::labels::{self, Labels, Purpose};
 use crate::effects::progress::Event;
-use crate::effects::{Result, cache, node};
+use crate::effects::{Error, Result, cache, node, ports};
 use crate::model::addressing::Addresses;
-use crate::model::api::{IpFamily, Mount, Propagation, Role};
+use crate::model::api::{IpFamily, Mount, Propagation, Proxy, Role};
 use crate::model::host::Flavor;
-use crate::model::setup::{DATA_PATH, Endpoint, IDENTITY_PATH, Shape};
+use crate::model::images::NodeImage;
+use crate::model::setup::{DATA_PATH, Endpoint, IDENTITY_PATH, NodeSetup, Shape};
 use crate::model::{names, proxy};
 
 const API_PORT: &str = "6443/tcp";
 const SEED: &str = "/kind/seed.sh";
-const MAPPED_PORTS: std::ops::Range<u16> = 10260..20000;
 const SNAPSHOTTER: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
 
 pub(super) type Ports = HashMap<String, Option<Vec<PortBinding>>>;
 
-fn publish(ports: &mut Ports, inner: &str, address: &str, port: Option<u16>) {
+pub(super) fn publish(ports: &mut Ports, inner: &str, address: &str, port: Option<u16>) {
     let binding = PortBinding {
         host_ip: Some(address.to_owned()),
         host_port: Some(port.map(|port| port.to_string()).unwrap_or_default()),
@@ -33,10 +33,11 @@ fn publish(ports: &mut Ports, inner: &str, address: &str, port: Option<u16>) {
     ports.entry(inner.to_owned()).or_default().get_or_insert_default().push(binding);
 }
 
-/// What nodes and the load balancer have in common.
+/// What all of a cluster's containers have in common.
 pub(super) struct Placement<'a> {
     pub name: &'a str,
-    pub addresses: Addresses,
+    /// Without fixed addresses it is no node to kind.
+    pub addresses: Option<Addresses>,
     pub labels: Labels,
     pub endpoint: Option<&'a Endpoint>,
     pub ports: Ports,
@@ -44,13 +45,15 @@ pub(super) struct Placement<'a> {
 
 impl Stage<'_> {
     /// With `hold_kubelet`, the kubelet waits for the configuration that goes with the new shape.
-    pub(super) async fn create(&self, name: &str, shape: &Shape, hold_kubelet: bool) -> Result<()> {
-        let (birth, facts, host) = (self.birth(name), self.facts(name)?, &self.engine.host);
-        if birth.cached {
-            cache::ensure(self.engine, self.cluster(), facts, self.progress).await?;
-        }
+    pub(super) async fn create(&self, name: &str, setup: &NodeSetup, hold_kubelet: bool) -> Result<()> {
+        let (birth, shape, host) = (self.birth(name), &setup.container, &self.engine.host);
+        let NodeImage { reference, version, .. } = setup.image.as_ref().unwrap_or(&birth.image);
+        let gone =
+            || Error::failed(format!("the engine no longer has `{reference}`, the image of `{name}`"), "pull it");
+        let config = self.engine.image(&shape.image).await?.ok_or_else(gone)?.config.unwrap_or_default();
+        self.ensure_cache(name).await?;
         self.engine.remove_container(name).await?;
-        let seed = ["sh", SEED, cache::MOUNT].map(String::from).into_iter().filter(|_| birth.cached);
+        let seed = ["sh", SEED, cache::MOUNT].map(String::from).into_iter().filter(|_| birth.cache.is_some());
         let fuse = DeviceMapping {
             path_on_host: Some("/dev/fuse".into()),
             path_in_container: Some("/dev/fuse".into()),
@@ -61,29 +64,43 @@ impl Stage<'_> {
             cpu_period: shape.cpu_millis.map(|_| 100_000),
             cpu_quota: shape.cpu_millis.map(|millis| millis.cast_signed() * 100),
             memory: shape.memory_bytes.map(u64::cast_signed),
-            ..self.engine.privileged_host_config(self.binds(name, shape, &facts.id))
+            ..self.engine.privileged_host_config(self.binds(name, shape))
         };
         // People and tools read the name, which serves unless its tag has moved.
-        let has_name =
-            self.engine.image(&birth.image.reference).await?.is_some_and(|image| image.id.as_ref() == Some(&facts.id));
+        let has_name = self.engine.image(reference).await?.is_some_and(|image| image.id.as_ref() == Some(&shape.image));
         let body = ContainerCreateBody {
-            image: Some(if has_name { &birth.image.reference } else { &facts.id }.clone()),
-            entrypoint: Some(seed.chain(facts.entrypoint.iter().cloned()).collect()),
+            image: Some(if has_name { reference } else { &shape.image }.clone()),
+            entrypoint: Some(seed.chain(config.entrypoint.into_iter().chain(config.cmd).flatten()).collect()),
             cmd: Some(Vec::new()),
             env: Some(self.environment(name, shape)),
             tty: Some(true),
             ..Default::default()
         };
-        let labels =
-            Purpose::Node.labels(&[(labels::KIND_ROLE, &shape.role.to_string()), (labels::SHAPE, &shape.digest())]);
+        let labels = Purpose::Node.labels(&[
+            (labels::KIND_ROLE, &shape.role.to_string()),
+            (labels::SHAPE, &shape.digest()),
+            (labels::VERSION, &version.to_string()),
+        ]);
         let placement = Placement {
             name,
-            addresses: birth.addresses,
+            addresses: Some(birth.addresses),
             labels,
             endpoint: shape.endpoint.as_ref(),
             ports: self.ports(name, shape)?,
         };
         self.place(placement, body, host_config, &boot_files(shape, hold_kubelet)).await
+    }
+
+    async fn ensure_cache(&self, name: &str) -> Result<()> {
+        let Some(image) = &self.birth(name).cache else { return Ok(()) };
+        cache::ensure(
+            self.engine,
+            self.cluster(),
+            image,
+            self.images.values().find(|facts| facts.id == *image),
+            self.progress,
+        )
+        .await
     }
 
     /// A container gets its name only once it has its files, so none is ever started without them.
@@ -96,7 +113,9 @@ impl Stage<'_> {
     ) -> Result<()> {
         let Placement { name, addresses, mut labels, endpoint, mut ports } = placement;
         let identity = self.identity();
-        labels.extend([labels::KIND_CLUSTER, labels::CLUSTER].map(|key| (key.to_owned(), self.cluster().to_owned())));
+        labels.insert(labels::CLUSTER.into(), self.cluster().into());
+        labels.insert(labels::GENERATION.into(), self.inventory.generation.to_string());
+        labels.extend(addresses.map(|_| (labels::KIND_CLUSTER.into(), self.cluster().into())));
         if let Some(endpoint) = endpoint {
             let port = endpoint.port.unwrap_or(identity.api_port);
             labels.insert(labels::HOLDS_ENDPOINT.into(), port.to_string());
@@ -104,13 +123,13 @@ impl Stage<'_> {
             // kind takes the first binding for the API's.
             ports.get_mut(API_PORT).into_iter().flatten().for_each(|bindings| bindings.rotate_right(1));
         }
-        let fixed = EndpointIpamConfig {
+        let fixed = addresses.map(|addresses| EndpointIpamConfig {
             ipv4_address: Some(addresses.v4.to_string()),
             ipv6_address: addresses.v6.map(|v6| v6.to_string()),
             ..Default::default()
-        };
+        });
         let settings = EndpointSettings {
-            ipam_config: Some(fixed),
+            ipam_config: fixed,
             aliases: endpoint.map(|_| vec![names::api_alias(self.cluster())]),
             ..Default::default()
         };
@@ -142,18 +161,19 @@ impl Stage<'_> {
         self.engine.rename_container(&draft, name).await
     }
 
-    fn binds(&self, name: &str, shape: &Shape, image_id: &str) -> Vec<String> {
-        let (engine, cluster, cached) = (self.engine, self.cluster(), self.birth(name).cached);
+    fn binds(&self, name: &str, shape: &Shape) -> Vec<String> {
+        let (engine, shared) = (self.engine, self.birth(name).cache.as_deref());
+        let record = crate::effects::volumes::name(Purpose::Record, self.cluster(), None, self.inventory.generation);
         let mut binds = vec![
             engine.volume_bind(
-                &Purpose::Data.name(&[cluster, name]),
+                &self.volume(Purpose::Data, name),
                 DATA_PATH,
-                if cached { &["nocopy"] } else { &[] },
+                if shared.is_some() { &["nocopy"] } else { &[] },
             ),
-            engine.volume_bind(&Purpose::Identity.name(&[cluster, name]), IDENTITY_PATH, &[]),
-            engine.volume_bind(&Purpose::Record.name(&[cluster]), node::RECORD_MOUNT, &[]),
+            engine.volume_bind(&self.volume(Purpose::Identity, name), IDENTITY_PATH, &[]),
+            engine.volume_bind(&record, node::RECORD_MOUNT, &[]),
         ];
-        binds.extend(cached.then(|| engine.volume_bind(&cache::volume(image_id), cache::MOUNT, &["ro"])));
+        binds.extend(shared.map(|image| engine.volume_bind(&cache::volume(image), cache::MOUNT, &["ro"])));
         binds.extend(
             (engine.host.needs_device_mapper && !engine.host.rootless).then(|| "/dev/mapper:/dev/mapper".to_owned()),
         );
@@ -172,7 +192,7 @@ impl Stage<'_> {
                 // The same node picks the same port when its container is made again.
                 Some(0) => {
                     let seed = u16::from_str_radix(&names::digest(&(name, mapping))[..4], 16).unwrap_or_default();
-                    Some(self.free_port(address, mapping.protocol, MAPPED_PORTS, seed, &picked)?)
+                    Some(ports::free(self.engine, address, mapping.protocol, ports::FOR_MAPPINGS, seed, &picked)?)
                 }
                 fixed_or_engines => fixed_or_engines,
             };
@@ -187,15 +207,21 @@ impl Stage<'_> {
         Ok(ports)
     }
 
+    /// An operator's environment is not for those who write its resources to read.
+    fn variable(&self, key: &str) -> Option<String> {
+        std::env::var(key).ok().filter(|value| !value.is_empty() && self.identity().owner.is_none())
+    }
+
+    pub(super) fn proxy_environment(&self, stated: Option<&Proxy>) -> (Vec<String>, Option<String>) {
+        proxy::environment(stated, |key| self.variable(key), self.desired, &self.identity().network)
+    }
+
     fn environment(&self, name: &str, shape: &Shape) -> Vec<String> {
-        // An operator's environment is not for those who write its resources to read.
-        let variable =
-            |key: &str| std::env::var(key).ok().filter(|value| !value.is_empty() && self.identity().owner.is_none());
-        let (mut environment, warning) = proxy::environment(variable, self.desired, &self.identity().network);
+        let (mut environment, warning) = self.proxy_environment(shape.proxy.as_ref());
         if let Some(warning) = warning.filter(|_| name == self.desired.first().name) {
             self.progress.report(Event::Warning(warning));
         }
-        environment.extend(variable(SNAPSHOTTER).map(|value| format!("{SNAPSHOTTER}={value}")));
+        environment.extend(self.variable(SNAPSHOTTER).map(|value| format!("{SNAPSHOTTER}={value}")));
         environment.extend(shape.dns_search.as_ref().map(|domains| format!("KIND_DNS_SEARCH={}", domains.join(" "))));
         environment
             .extend((shape.role == Role::ControlPlane).then(|| "KUBECONFIG=/etc/kubernetes/admin.conf".to_owned()));
@@ -228,7 +254,9 @@ fn boot_files(shape: &Shape, hold_kubelet: bool) -> Files {
             include_str!("../scripts/containerd.conf").into(),
         ),
         ("/etc/systemd/system/kubelet.service.d/50-rkind.conf".into(), include_str!("../scripts/kubelet.conf").into()),
+        ("/etc/systemd/system/rkind-patience.service".into(), include_str!("../scripts/patience.service").into()),
     ]);
+    files.extend(shape.containerd.files.clone());
     files.extend(hold_kubelet.then(|| (node::HOLD_KUBELET.to_owned(), String::new())));
     files
 }

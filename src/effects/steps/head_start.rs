@@ -24,7 +24,8 @@ impl Stage<'_> {
     /// A load balancer passes nothing on until a server is ready.
     fn has_head_start(&self) -> bool {
         let first = self.desired.first();
-        let is_plain = self.desired.awaited_from_user().is_none()
+        let is_plain = self.desired.foundation.default_cni
+            && self.desired.awaited_from_user().is_none()
             && self.desired.request.spec.entries()[first.entry].taints.is_empty();
         self.desired.control_planes().count() == 1 && is_plain
     }

@@ -4,6 +4,7 @@ mod balancer;
 mod bootstrap;
 mod configure;
 mod container;
+mod deploy;
 mod head_start;
 mod provision;
 mod publish;
@@ -11,20 +12,22 @@ mod ready;
 mod reconfigure;
 mod remove;
 mod reserve;
+mod sidecar;
+mod upgrade;
 
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
 use super::engine::Engine;
+use super::labels::Purpose;
 use super::node::Node;
 use super::observe::{self, Observation};
 use super::pki::Authority;
 use super::progress::{Activity, Progress};
 use super::retry::{expect, persist};
 use super::workload::{Kube, Server};
-use super::{Error, Result, clusters};
+use super::{Error, Result, clusters, load, volumes};
 use crate::model::desired::{Desired, Images};
-use crate::model::images::ImageFacts;
 use crate::model::inventory::{Birth, Identity, Inventory, State};
 use crate::model::names;
 use crate::model::plan::{self, Step, Wait};
@@ -68,7 +71,7 @@ impl<'a> Stage<'a> {
     }
 
     pub async fn execute(&self, steps: &[Step]) -> Result<()> {
-        if steps.iter().any(|step| matches!(step, Step::Create(_) | Step::Balance)) {
+        if steps.iter().any(|step| matches!(step, Step::Create(_) | Step::Balance | Step::Serve(_))) {
             self.restore_network().await?;
         }
         let run = async |step: &Step| {
@@ -87,9 +90,7 @@ impl<'a> Stage<'a> {
             Step::Pull(reference) => self.engine.pull(reference, activity).await,
             Step::Wipe { .. } => clusters::wipe(self.engine, self.cluster()).await.map(drop),
             Step::Found(names) | Step::Reserve(names) => self.reserve(names).await,
-            Step::Create(name) => {
-                self.create(name, &plan::setup(self.desired, self.inventory, name).container, false).await
-            }
+            Step::Create(name) => self.create(name, &plan::setup(self.desired, self.inventory, name), false).await,
             Step::Start(name) => self.node(name).start().await,
             Step::Stop(name) => self.node(name).stop().await,
             Step::Balance => self.balance(activity).await,
@@ -105,6 +106,11 @@ impl<'a> Stage<'a> {
             Step::RemoveMember { id, .. } => self.remove_member(id, None, activity).await,
             Step::Recover(name) => self.recover(name, activity).await,
             Step::Remove(name) => self.remove(name, activity).await,
+            Step::Serve(name) => self.serve(name, activity).await,
+            Step::Dismiss(name) => self.engine.remove_container(name).await,
+            Step::Load(nodes) => self.load(nodes, activity).await,
+            Step::Deploy { .. } => self.deploy(activity).await,
+            Step::Sweep => volumes::sweep(self.engine, self.cluster()).await,
             Step::Record => self.record(&plan::record(self.desired)).await,
         }
     }
@@ -129,12 +135,14 @@ impl<'a> Stage<'a> {
         self.inventory.scratch.is_some()
     }
 
-    fn facts(&self, name: &str) -> Result<&ImageFacts> {
-        let image = &self.birth(name).image;
-        let facts = self.images.values().find(|facts| facts.id == image.id).or(self.images.get(&image.reference));
-        facts.ok_or_else(|| {
-            Error::failed(format!("the engine no longer has `{}`, the image of `{name}`", image.reference), "pull it")
-        })
+    fn volume(&self, purpose: Purpose, node: &str) -> String {
+        volumes::name(purpose, self.cluster(), Some(node), self.inventory.generation)
+    }
+
+    async fn load(&self, nodes: &[String], activity: &Activity) -> Result<()> {
+        let references = &self.desired.request.spec.images;
+        try_join_all(references.iter().map(|reference| self.engine.fetch(reference, activity))).await?;
+        load::images(self.engine, references, nodes, &Progress::new(drop)).await
     }
 
     async fn authority(&self) -> Result<&Authority> {

@@ -53,6 +53,9 @@ impl Stage<'_> {
             }
             outcome?;
         }
+        if old.as_ref().is_some_and(|old| old.image.as_ref().is_some_and(|image| image.id != first.image.id)) {
+            self.upgrade_add_ons(kube, activity).await?;
+        }
         self.phase("upload-config/all", activity).await?;
         self.record(&Record { request: old.map_or(wanted.request.clone(), |old| old.request), ..wanted }).await
     }

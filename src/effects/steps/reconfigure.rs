@@ -22,6 +22,9 @@ impl Stage<'_> {
     pub(super) async fn reconfigure(&self, name: &str, activity: &Activity) -> Result<()> {
         let old = self.applied(name);
         let new = Applied { setup: plan::setup(self.desired, self.inventory, name), etcd: old.etcd.clone() };
+        if let Some(image) = new.setup.image.as_ref().filter(|image| image.id != old.setup.container.image) {
+            self.prepare_upgrade(name, image, activity).await?;
+        }
         let outcome = tokio::time::timeout(PATIENCE, self.change(name, &new, activity)).await;
         match outcome.unwrap_or_else(|_| Err(Error::Timeout { after: PATIENCE, pending: self.progress.pending() })) {
             Err(cause) if new != *old && !cause.is_engine_silence() => {

@@ -17,10 +17,17 @@ use crate::effects::{Error, Result};
 use crate::model::api::Role;
 use crate::model::registration::DRAINING;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Drain {
+    ForGood,
+    /// A pod that nothing would make again stays, and restarts with the node.
+    ForAWhile,
+}
+
 impl Stage<'_> {
     pub(super) async fn remove(&self, name: &str, activity: &Activity) -> Result<()> {
         let node = &self.inventory.nodes[name];
-        self.drain(self.kube(activity).await?, name, activity).await?;
+        self.drain(self.kube(activity).await?, name, Drain::ForGood, activity).await?;
         if node.birth.role == Role::ControlPlane {
             // Should it be wanted again after an interruption here, it has to join afresh.
             self.node(name).run("mark the node as leaving", &["rm", "-f", &format!("{MARKS}/{APPLIED}")]).await?;
@@ -37,7 +44,7 @@ impl Stage<'_> {
         self.engine.remove_container(name).await?;
         self.engine.remove_container(&labels::draft_name(name)).await?;
         // Without its data the node counts as lost, and a later run finishes what follows.
-        self.engine.remove_volume(&Purpose::Data.name(&[self.cluster(), name])).await?;
+        self.engine.remove_with_users(&self.volume(Purpose::Data, name)).await?;
         let kube = self.kube(activity).await?;
         let attempt = async || {
             existing(kube.nodes().delete(name, &DeleteParams::default()).await).doing("delete the Node")?;
@@ -49,7 +56,7 @@ impl Stage<'_> {
             try_join_all(pods_on(kube, name).await?.iter().map(delete)).await.map(drop)
         };
         persist(activity, attempt).await?;
-        self.engine.remove_volume(&Purpose::Identity.name(&[self.cluster(), name])).await
+        self.engine.remove_volume(&self.volume(Purpose::Identity, name)).await
     }
 
     pub(super) async fn remove_member(&self, id: &str, on: Option<&str>, activity: &Activity) -> Result<()> {
@@ -66,7 +73,7 @@ impl Stage<'_> {
         persist(activity, attempt).await
     }
 
-    async fn drain(&self, kube: &Kube, name: &str, activity: &Activity) -> Result<()> {
+    pub(super) async fn drain(&self, kube: &Kube, name: &str, how: Drain, activity: &Activity) -> Result<()> {
         activity.passing_detail("draining");
         let cordon =
             Patch::Merge(json!({"metadata": {"annotations": {DRAINING: "true"}}, "spec": {"unschedulable": true}}));
@@ -85,7 +92,7 @@ impl Stage<'_> {
         };
         let attempt = async || {
             let pods = pods_on(kube, name).await?;
-            let outcomes = join_all(pods.iter().filter(|pod| must_leave(pod)).map(evict)).await;
+            let outcomes = join_all(pods.iter().filter(|pod| must_leave(pod, how)).map(evict)).await;
             // A refusal tells more than a pod that is on its way.
             outcomes
                 .into_iter()
@@ -106,7 +113,8 @@ async fn pods_on(kube: &Kube, node: &str) -> Result<Vec<Pod>> {
     Ok(Api::<Pod>::all(kube.client.clone()).list(&of_node).await.doing("list pods")?.items)
 }
 
-/// A DaemonSet's pod and a static one belong to their node, and would come straight back.
-fn must_leave(pod: &Pod) -> bool {
-    !pod.owner_references().iter().any(|owner| ["DaemonSet", "Node"].contains(&owner.kind.as_str()))
+fn must_leave(pod: &Pod, how: Drain) -> bool {
+    // A DaemonSet's pod and a static one belong to their node, and would come straight back.
+    let belongs_here = pod.owner_references().iter().any(|owner| ["DaemonSet", "Node"].contains(&owner.kind.as_str()));
+    !belongs_here && (how == Drain::ForGood || !pod.owner_references().is_empty())
 }

@@ -1,18 +1,13 @@
 //! Gives a cluster its network and port, and nodes their addresses and volumes.
 
 use std::collections::HashSet;
-use std::net::{Ipv4Addr, SocketAddr};
-
-use futures::future::try_join_all;
+use std::net::Ipv4Addr;
 
 use super::Stage;
 use crate::effects::labels::{self, Purpose};
-use crate::effects::{Error, Result, lease, network, preflight, random_bytes};
+use crate::effects::{Error, Result, lease, network, ports, random_bytes, snapshots, volumes};
 use crate::model::api::Protocol;
 use crate::model::inventory::{Birth, Identity};
-
-/// Below the ports that kernels hand out to connections, and below Kubernetes's node ports.
-const API_PORTS: std::ops::Range<u16> = 20000..30000;
 
 #[derive(Default)]
 struct Taken {
@@ -32,13 +27,13 @@ impl Stage<'_> {
             let mut births = Vec::new();
             for node in self.desired.nodes.iter().filter(|node| names.contains(&node.name)) {
                 let addresses = free.next().ok_or_else(|| network_is_full(&identity.network.name))?;
-                let cached = node.setup.container.can_use_cache();
+                let cache = node.setup.container.can_use_cache().then(|| node.image.id.clone());
                 births.push(Birth {
                     name: node.name.clone(),
                     role: node.role,
                     addresses,
                     image: node.image.clone(),
-                    cached,
+                    cache,
                 });
             }
             births.extend(
@@ -48,7 +43,7 @@ impl Stage<'_> {
                     .filter(|node| node.has_data && !node.has_identity)
                     .map(|node| node.birth.clone()),
             );
-            self.create_volumes(&identity, &births).await
+            volumes::create(self.engine, self.cluster(), self.inventory.generation, &identity, &births).await
         })
         .await
     }
@@ -59,10 +54,11 @@ impl Stage<'_> {
         let network = network::choose(self.engine, self.cluster(), &self.desired.foundation, self.progress).await?;
         let balancer = network.free_addresses(&taken.addresses).next().ok_or_else(|| network_is_full(&network.name))?;
         taken.addresses.insert(balancer.v4);
-        let api_port = self.free_port(
+        let api_port = ports::free(
+            self.engine,
             &self.desired.endpoint.address,
             Protocol::Tcp,
-            API_PORTS,
+            ports::FOR_APIS,
             u16::from_le_bytes(random_bytes()),
             &taken.ports,
         )?;
@@ -76,30 +72,7 @@ impl Stage<'_> {
         })
     }
 
-    /// The first free port of `range`, from a place that `seed` chooses.
-    pub(super) fn free_port(
-        &self,
-        address: &str,
-        protocol: Protocol,
-        range: std::ops::Range<u16>,
-        seed: u16,
-        taken: &HashSet<u16>,
-    ) -> Result<u16> {
-        let is_held = |port| {
-            self.engine.host.remote.is_none()
-                && address.parse().is_ok_and(|ip| preflight::is_held(SocketAddr::new(ip, port), protocol))
-        };
-        let mut candidates = range.clone().cycle().skip(usize::from(seed) % range.len()).take(range.len());
-        let exhausted = || {
-            Error::failed(
-                format!("no host port from {} to {} is free", range.start, range.end),
-                "choose a port in the manifest",
-            )
-        };
-        candidates.find(|port| !taken.contains(port) && !is_held(*port)).ok_or_else(exhausted)
-    }
-
-    /// A stopped cluster holds nothing that the engine knows of, so the labels count too.
+    /// A stopped cluster or a snapshot holds nothing that the engine knows of, so the labels count too.
     async fn taken(&self) -> Result<Taken> {
         let (volumes, containers) =
             tokio::try_join!(self.engine.volumes(labels::IDENTITY), self.engine.containers(None))?;
@@ -111,6 +84,12 @@ impl Stage<'_> {
             taken.addresses.extend(
                 identity.map(|identity| identity.balancer.v4).into_iter().chain(birth.map(|birth| birth.addresses.v4)),
             );
+        }
+        for snapshot in snapshots::list(self.engine).await? {
+            taken.ports.insert(snapshot.identity.api_port);
+            taken
+                .addresses
+                .extend(snapshot.nodes.iter().map(|birth| birth.addresses.v4).chain([snapshot.identity.balancer.v4]));
         }
         for container in containers {
             taken.ports.extend(container.ports.into_iter().flatten().filter_map(|port| port.public_port));
@@ -124,24 +103,6 @@ impl Stage<'_> {
             }
         }
         Ok(taken)
-    }
-
-    async fn create_volumes(&self, identity: &Identity, births: &[Birth]) -> Result<()> {
-        let (cluster, identity) = (self.cluster(), labels::to_json(identity));
-        let of_cluster = [(labels::CLUSTER, cluster), (labels::IDENTITY, identity.as_str())];
-        let of_node = async |birth: &Birth| {
-            let json = labels::to_json(birth);
-            let marks = [&of_cluster[..], &[(labels::BIRTH, json.as_str())]].concat();
-            // A node without its data volume counts as lost, so that one comes first.
-            for purpose in [Purpose::Data, Purpose::Identity] {
-                self.engine.create_volume(&purpose.name(&[cluster, &birth.name]), purpose.labels(&marks)).await?;
-            }
-            Ok::<_, Error>(())
-        };
-        let record = async {
-            self.engine.create_volume(&Purpose::Record.name(&[cluster]), Purpose::Record.labels(&of_cluster)).await
-        };
-        tokio::try_join!(try_join_all(births.iter().map(of_node)), record).map(drop)
     }
 
     pub(super) async fn restore_network(&self) -> Result<()> {

@@ -2,12 +2,16 @@
 
 mod networking;
 mod node;
+mod reference;
+mod registry;
 mod schema;
 mod spec;
 mod status;
 
 pub use networking::*;
 pub use node::*;
+pub use reference::reference;
+pub use registry::*;
 pub use schema::*;
 pub use spec::*;
 pub use status::*;

@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterStatus, Networking, NodeEntry, Role, is_default};
+use super::{ClusterStatus, LocalRegistry, Networking, NodeEntry, Proxy, Registry, Role, is_default};
 
 /// A Kubernetes cluster whose nodes are containers.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -59,6 +59,24 @@ pub struct ClusterSpec {
     /// JSON patches (RFC 6902), in JSON, for containerd's configuration.
     #[serde(default, skip_serializing_if = "is_default", rename = "containerdConfigPatchesJSON6902")]
     pub containerd_json_patches: Vec<String>,
+    /// Run a registry that the host pushes to and pods pull from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub registry: Option<LocalRegistry>,
+    /// Mirrors, caches and logins of other registries.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub registries: Vec<Registry>,
+    /// CAs to trust for pulls: PEM files; for the operator, `configmap/NAME` or `secret/NAME`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub certificate_authorities: Vec<String>,
+    /// The nodes' proxy. The default is that of rkind's environment when a container is made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proxy: Option<Proxy>,
+    /// Images of the engine to keep loaded on every node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub images: Vec<String>,
+    /// Objects to keep applied: files and folders; for the operator, `configmap/NAME` or `secret/NAME`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub manifests: Vec<String>,
     /// Stop the nodes, which frees their CPU and memory and keeps their data.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopped: bool,

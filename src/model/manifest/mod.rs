@@ -46,11 +46,21 @@ pub struct Request {
     pub owner: Option<String>,
     /// The name that it is applied under, by which `--prune` finds it.
     pub set: Option<String>,
+    /// Absent in a record, where what the nodes have stands in for them.
+    #[serde(skip)]
+    pub supplies: Option<super::supplies::Supplies>,
 }
 
 impl Request {
     pub fn resource(&self) -> Cluster {
         Cluster::new(&self.name, self.spec.clone())
+    }
+
+    /// It comes from a record, which leaves out some of what the nodes' containers were made with.
+    pub fn lacks_secrets(&self) -> bool {
+        let logs_in = self.spec.registries.iter().any(|registry| registry.password_from.is_some());
+        self.supplies.is_none() && (logs_in || !self.spec.certificate_authorities.is_empty())
+            || super::containerd::find_redacted(&self.spec).is_some()
     }
 
     /// Makes relative host paths start at `base`.
@@ -147,7 +157,7 @@ fn to_request(document: &Node, dialect: Dialect, overrides: &Overrides, problems
         spec.override_image(image);
     }
     let name = overrides.name.as_deref().or(name.as_str()).unwrap_or(DEFAULT_NAME).to_owned();
-    Request { name, spec, dialect, owner: None, set: None }
+    Request { name, spec, dialect, ..Request::default() }
 }
 
 fn kind_config_schema() -> Value {
@@ -167,4 +177,16 @@ pub fn write(request: &Request) -> String {
         "metadata": {"name": request.name},
         "spec": request.spec,
     }))
+}
+
+/// A manifest to start from.
+pub fn starter(name: &str) -> String {
+    #[derive(askama::Template)]
+    #[template(path = "init.yaml", escape = "none")]
+    struct Starter {
+        name: String,
+        version: String,
+    }
+    let version = format!("1.{}", super::images::default_version().minor());
+    format!("{}\n", Starter { name: yaml::to_string(&name).trim().to_owned(), version })
 }

@@ -17,6 +17,8 @@ pub enum Blocked {
     QuorumLost { left: usize, members: usize },
     #[error("removing `{node}` would lose the volume of the claim `{claim}`")]
     BoundVolume { node: String, claim: String },
+    #[error("the {0} has left `manifests`, and deleting it would lose data")]
+    Pruning(String),
     #[error("{action} `{node}` would lose {what} at `{path}`, which is outside the node's volumes")]
     OutsideVolumes { action: &'static str, node: String, what: String, path: String },
 }
@@ -33,7 +35,7 @@ impl Blocked {
             Self::Immutable(_) => "undo the edit, or pass `--allow-data-loss` to rebuild the cluster empty",
             Self::DataGone(_) | Self::QuorumLost { .. } => "pass `--allow-data-loss` to rebuild the cluster empty",
             Self::BoundVolume { .. } => "delete the claim first, or pass `--allow-data-loss`",
-            Self::OutsideVolumes { .. } => "undo the edit, or pass `--allow-data-loss`",
+            Self::OutsideVolumes { .. } | Self::Pruning(_) => "undo the edit, or pass `--allow-data-loss`",
         }
     }
 
@@ -43,7 +45,7 @@ impl Blocked {
             Self::Foreign(_) | Self::Exists(_) | Self::Owned { .. } => "NotOwned",
             Self::Immutable(_) => "NeedsRebuild",
             Self::DataGone(_) | Self::QuorumLost { .. } => "DataLost",
-            Self::BoundVolume { .. } | Self::OutsideVolumes { .. } => "WouldLoseData",
+            Self::BoundVolume { .. } | Self::OutsideVolumes { .. } | Self::Pruning(_) => "WouldLoseData",
         }
     }
 }

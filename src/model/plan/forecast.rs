@@ -13,6 +13,8 @@ use crate::model::host::Host;
 use crate::model::inventory::{
     Applied, Balancer, Birth, Container, Identity, Inventory, Marks, Member, Node, State, Workload,
 };
+use crate::model::names;
+use crate::model::objects::{Deployed, Ledger};
 use crate::model::registration::Registration;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,22 +81,37 @@ impl Future {
             }
             Step::Reserve(names) => self.reserve(names),
             Step::Create(name) => {
+                let is_record_unknown = self.inventory.nodes.values().all(|node| node.container.is_none());
                 let marks_unknown = self.inventory.nodes.get(name).is_some_and(|node| node.marks.is_none());
                 self.make_container(name, State::Created);
                 if marks_unknown {
                     self.mark_applied(name);
+                }
+                if is_record_unknown {
+                    self.inventory.record = Some(target::record(&self.desired));
                 }
             }
             Step::Start(name) => self.set_state(name, State::Running),
             Step::Stop(name) => self.set_state(name, State::Stopped),
             Step::Balance => self.balance(),
             Step::RemoveBalancer => self.inventory.balancer = None,
-            Step::Provision(name) | Step::Reconfigure { node: name, .. } => self.configure(name),
+            Step::Provision(name) => {
+                self.inventory
+                    .lacking_images
+                    .extend((!self.desired.request.spec.images.is_empty()).then(|| name.clone()));
+                self.configure(name);
+            }
+            Step::Reconfigure { node: name, .. } => self.configure(name),
             Step::Bootstrap => {
                 self.inventory.scratch = None;
                 self.inventory.record = Some(target::record(&self.desired));
             }
-            Step::Await(wait) => self.recover(wait),
+            Step::Await(wait) => {
+                self.recover(wait);
+                if *wait == Wait::Api {
+                    self.assume_deployed();
+                }
+            }
             Step::Publish | Step::Record => {
                 let wanted = target::record(&self.desired);
                 let old_request =
@@ -104,6 +121,22 @@ impl Future {
                     ..wanted
                 });
             }
+            Step::Serve(name) => {
+                let shape = self
+                    .desired
+                    .sidecars
+                    .iter()
+                    .find(|sidecar| sidecar.name == *name)
+                    .map(names::digest)
+                    .unwrap_or_default();
+                self.inventory
+                    .sidecars
+                    .insert(name.clone(), Container { state: State::Running, shape, ..Container::default() });
+            }
+            Step::Dismiss(name) => drop(self.inventory.sidecars.remove(name)),
+            Step::Load(_) => self.inventory.lacking_images.clear(),
+            Step::Deploy { .. } => self.assume_deployed(),
+            Step::Sweep => self.inventory.has_leftovers = false,
             Step::Register(name) => self.register(name),
             Step::RemoveMember { id, .. } => self.members().retain(|member| member.id != *id),
             Step::Recover(name) => {
@@ -123,11 +156,20 @@ impl Future {
     fn pull(&mut self, reference: &str) {
         for node in self.desired.nodes.iter_mut().filter(|node| node.image.reference == reference) {
             node.image.id = reference.to_owned();
+            node.setup.container.image = reference.to_owned();
             // Its containerd configuration cannot be known yet, so it is taken as unchanged.
             let applied = self.inventory.nodes.get(&node.name).and_then(Node::applied);
             node.setup.container.containerd =
                 applied.map(|applied| applied.setup.container.containerd.clone()).unwrap_or_default();
         }
+    }
+
+    fn assume_deployed(&mut self) {
+        let ledger = Ledger {
+            digest: Ledger::digest_of(self.desired.objects.as_deref().unwrap_or_default()),
+            entries: Vec::new(),
+        };
+        self.inventory.workload.get_or_insert_default().deployed = Deployed { ledger, ..Deployed::default() };
     }
 
     fn members(&mut self) -> &mut Vec<Member> {
@@ -142,7 +184,7 @@ impl Future {
         for (index, node) in self.desired.nodes.iter().enumerate().filter(|(_, node)| names.contains(&node.name)) {
             let addresses = Addresses { v4: Ipv4Addr::from(index as u32 + 1), v6: None };
             let birth =
-                Birth { name: node.name.clone(), role: node.role, addresses, image: node.image.clone(), cached: false };
+                Birth { name: node.name.clone(), role: node.role, addresses, image: node.image.clone(), cache: None };
             self.inventory.nodes.insert(
                 node.name.clone(),
                 Node { birth, has_data: true, has_identity: true, container: None, marks: Some(Marks::default()) },
@@ -172,7 +214,11 @@ impl Future {
     fn set_state(&mut self, name: &str, state: State) {
         let container = match self.inventory.nodes.get_mut(name) {
             Some(node) => node.container.as_mut(),
-            None => self.inventory.balancer.as_mut().map(|balancer| &mut balancer.container),
+            None => self.inventory.sidecars.get_mut(name).or(self
+                .inventory
+                .balancer
+                .as_mut()
+                .map(|balancer| &mut balancer.container)),
         };
         container.into_iter().for_each(|container| container.state = state);
     }

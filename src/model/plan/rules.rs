@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use super::{Blocked, Policy, Step, Wait, quorum, target};
 use crate::model::api::Role;
 use crate::model::desired::Desired;
-use crate::model::inventory::{BoundVolume, Inventory, Member, Node, State};
+use crate::model::inventory::{BoundVolume, Inventory, Member, Node, Record, State};
 use crate::model::names;
 use crate::model::registration::Registration;
 use crate::model::setup::Immutable;
+use crate::model::version::Version;
 
 type Stage = Result<Vec<Step>, Vec<Blocked>>;
 
@@ -22,6 +23,7 @@ pub fn next_stage(desired: &Desired, inventory: &Inventory, policy: &Policy) -> 
         Planner::stop,
         Planner::restore_containers,
         Planner::start,
+        Planner::serve,
         Planner::recover_etcd,
         Planner::finish_interrupted_changes,
         Planner::await_api,
@@ -30,6 +32,8 @@ pub fn next_stage(desired: &Desired, inventory: &Inventory, policy: &Policy) -> 
         Planner::reconfigure,
         Planner::add_nodes,
         Planner::register,
+        Planner::load_images,
+        Planner::deploy,
         Planner::remove_nodes,
         Planner::record,
     ];
@@ -43,9 +47,9 @@ pub fn next_stage(desired: &Desired, inventory: &Inventory, policy: &Policy) -> 
 }
 
 /// `None` leaves the decision to the next rule.
-type Verdict = Result<Option<Vec<Step>>, Vec<Blocked>>;
+pub(super) type Verdict = Result<Option<Vec<Step>>, Vec<Blocked>>;
 
-fn stage(steps: impl IntoIterator<Item = Step>) -> Verdict {
+pub(super) fn stage(steps: impl IntoIterator<Item = Step>) -> Verdict {
     Ok(Some(Vec::from_iter(steps)).filter(|steps| !steps.is_empty()))
 }
 
@@ -54,16 +58,19 @@ fn once_healthy(obstacles: Vec<String>, step: Step) -> Step {
     if obstacles.is_empty() { step } else { Step::Await(Wait::Etcd(obstacles)) }
 }
 
-struct Planner<'a> {
-    desired: &'a Desired,
-    inventory: &'a Inventory,
-    policy: &'a Policy,
+pub(super) struct Planner<'a> {
+    pub desired: &'a Desired,
+    pub inventory: &'a Inventory,
+    pub policy: &'a Policy,
 }
 
 impl Planner<'_> {
     fn clear_the_ground(&self) -> Verdict {
         if let Some(refusal) = self.inventory.refusal_of(self.desired.name(), self.desired.request.owner.as_deref()) {
             return Err(vec![refusal]);
+        }
+        if self.inventory.has_leftovers {
+            return stage([Step::Sweep]);
         }
         if self.policy.fresh
             && self.inventory.identity.as_ref().is_some_and(|identity| identity.founded_by != self.policy.run)
@@ -101,14 +108,9 @@ impl Planner<'_> {
                     to,
                     because: "a node keeps its role for life",
                 });
-            } else if old.id != new.id && (old.reference != new.reference || old.version != new.version) {
-                let (from, to) = (old.reference.clone(), new.reference.clone());
-                changes.push(Immutable {
-                    field: format!("the image of {}", wanted.name),
-                    from,
-                    to,
-                    because: "rkind does not upgrade nodes",
-                });
+            } else if let Some(because) = upgrade_refusal(wanted.role, &old.version, &new.version) {
+                let (from, to) = (old.version.to_string(), new.version.to_string());
+                changes.push(Immutable { field: format!("the version of {}", wanted.name), from, to, because });
             }
         }
         let mut reasons: Vec<Blocked> = changes.into_iter().map(Blocked::Immutable).collect();
@@ -129,7 +131,7 @@ impl Planner<'_> {
         let lost_with_container = |node: &Node| {
             let setup = &node.applied()?.setup;
             let folder = if node.is(State::Created) {
-                setup.exposed_etcd()
+                setup.etcd_outside_volumes()
             } else {
                 setup.volatile_etcd().filter(|_| node.is(State::Stopped))
             };
@@ -151,7 +153,7 @@ impl Planner<'_> {
             .control_planes()
             .filter(|(name, node)| !node.is(State::Created) && self.needs_new_container(name, node))
             .find_map(|(name, node)| {
-                let path = node.applied()?.setup.exposed_etcd()?.to_owned();
+                let path = node.applied()?.setup.etcd_outside_volumes()?.to_owned();
                 Some(Blocked::OutsideVolumes {
                     action: "replacing the container of",
                     node: name.clone(),
@@ -199,7 +201,13 @@ impl Planner<'_> {
             .iter()
             .filter(|balancer| is_up(balancer.container.state))
             .map(|_| names::balancer(self.desired.name()));
-        Ok(Some(nodes.map(|(name, _)| name.clone()).chain(balancer).map(Step::Stop).collect()))
+        let sidecars = self
+            .inventory
+            .sidecars
+            .iter()
+            .filter(|(_, container)| is_up(container.state))
+            .map(|(name, _)| name.clone());
+        Ok(Some(nodes.map(|(name, _)| name.clone()).chain(balancer).chain(sidecars).map(Step::Stop).collect()))
     }
 
     fn restore_containers(&self) -> Verdict {
@@ -317,7 +325,7 @@ impl Planner<'_> {
             .inventory
             .record
             .as_ref()
-            .is_some_and(|record| (&record.kubeadm, &record.kube_proxy) == (&wanted.kubeadm, &wanted.kube_proxy));
+            .is_some_and(|record| Record { request: wanted.request.clone(), ..record.clone() } == wanted);
         stage(first_of(Role::ControlPlane).or_else(|| first_of(Role::Worker)).or((!published).then_some(Step::Publish)))
     }
 
@@ -458,6 +466,14 @@ impl Planner<'_> {
         let voters = || self.members().iter().filter(|member| !member.learner);
         (voters().filter_map(|member| self.inventory.node_of(member)).collect(), voters().count())
     }
+}
+
+fn upgrade_refusal(role: Role, from: &Version, to: &Version) -> Option<&'static str> {
+    if to.is_before(&from.to_string()) {
+        return Some("Kubernetes cannot be downgraded");
+    }
+    (role == Role::ControlPlane && to.minor() > from.minor() + 1)
+        .then_some("a control plane goes up one minor at a time; name each image in turn, or use `version`")
 }
 
 fn is_interrupted(node: &Node) -> bool {

@@ -41,6 +41,18 @@ pub enum Step {
     /// Makes the last surviving member the whole of etcd.
     Recover(String),
     Remove(String),
+    /// Makes a registry container run.
+    Serve(String),
+    /// Removes a registry container, and keeps its volume.
+    Dismiss(String),
+    /// Loads the spec's images into these nodes.
+    Load(Vec<String>),
+    /// Applies the spec's manifests, and deletes these objects, which have left them.
+    Deploy {
+        pruned: Vec<String>,
+    },
+    /// Removes what an interrupted restore left.
+    Sweep,
     Record,
 }
 
@@ -52,21 +64,6 @@ pub enum Wait {
 }
 
 impl Step {
-    /// The node that the step is about, if it is about one.
-    pub fn node(&self) -> Option<&str> {
-        match self {
-            Self::Create(node)
-            | Self::Start(node)
-            | Self::Stop(node)
-            | Self::Provision(node)
-            | Self::Register(node) => Some(node),
-            Self::Reconfigure { node, .. } | Self::Forget(node) | Self::Recover(node) | Self::Remove(node) => {
-                Some(node)
-            }
-            _ => None,
-        }
-    }
-
     /// `+` for what adds, `-` for what removes, `~` for the rest.
     pub fn sign(&self) -> char {
         match self {
@@ -75,12 +72,16 @@ impl Step {
             | Self::Reserve(_)
             | Self::Create(_)
             | Self::Provision(_)
-            | Self::Bootstrap => '+',
+            | Self::Bootstrap
+            | Self::Serve(_)
+            | Self::Load(_) => '+',
             Self::Wipe { .. }
             | Self::RemoveBalancer
             | Self::Forget(_)
             | Self::RemoveMember { .. }
-            | Self::Remove(_) => '-',
+            | Self::Remove(_)
+            | Self::Dismiss(_)
+            | Self::Sweep => '-',
             _ => '~',
         }
     }
@@ -105,12 +106,18 @@ impl fmt::Display for Step {
             Self::Await(Wait::Api) => write!(f, "wait for the API"),
             Self::Await(Wait::Etcd(nodes)) => write!(f, "wait for etcd to be healthy on {}", nodes.join(", ")),
             Self::Reconfigure { node, changes } => write!(f, "reconfigure {node}: {}", changes.join(", ")),
-            Self::Publish => write!(f, "update the cluster's stored configuration and kube-proxy"),
+            Self::Publish => write!(f, "update the cluster's stored configuration and add-ons"),
             Self::Register(node) => write!(f, "set the labels and taints of {node}"),
             Self::Forget(node) => write!(f, "delete the stale Node {node}"),
             Self::RemoveMember { name, .. } => write!(f, "remove the stale etcd member {name}"),
             Self::Recover(node) => write!(f, "recover etcd from its last copy, on {node}"),
             Self::Remove(node) => write!(f, "drain and remove {node}"),
+            Self::Serve(name) => write!(f, "run the registry {name}"),
+            Self::Dismiss(name) => write!(f, "remove the registry {name}"),
+            Self::Load(nodes) => write!(f, "load the images into {}", nodes.join(", ")),
+            Self::Deploy { pruned } if pruned.is_empty() => write!(f, "apply the manifests"),
+            Self::Deploy { pruned } => write!(f, "apply the manifests, and delete the {}", pruned.join(", the ")),
+            Self::Sweep => write!(f, "remove what an interrupted restore left"),
             Self::Record => write!(f, "record the spec"),
         }
     }

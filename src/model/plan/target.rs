@@ -19,8 +19,12 @@ pub fn setup(desired: &Desired, inventory: &Inventory, name: &str) -> NodeSetup 
         // A control plane on its way out may still be needed for quorum.
         (None, None) => {
             let model = &desired.first().setup;
-            let container =
-                Shape { role: Role::ControlPlane, containerd: model.container.containerd.clone(), ..Shape::default() };
+            let container = Shape {
+                role: Role::ControlPlane,
+                image: model.container.image.clone(),
+                containerd: model.container.containerd.clone(),
+                ..Shape::default()
+            };
             NodeSetup { container, ..model.clone() }
         }
     };
@@ -51,12 +55,13 @@ pub fn balancer_shape(desired: &Desired) -> String {
 }
 
 pub fn record(desired: &Desired) -> Record {
-    let documents = &desired.first().setup.kubeadm;
-    let mut request = desired.request.clone();
+    let (documents, image) = (&desired.first().setup.kubeadm, &desired.first().image);
+    let mut request = crate::model::manifest::Request { supplies: None, ..desired.request.clone() };
     request.spec = containerd::without_secrets(&request.spec);
     Record {
         request,
         kubeadm: names::digest(&[documents.of(CLUSTER), documents.of(KUBELET)]),
-        kube_proxy: names::digest(documents.of(KUBE_PROXY)),
+        kube_proxy: names::digest(&(documents.of(KUBE_PROXY), &image.version)),
+        image: Some(image.clone()),
     }
 }

@@ -1,0 +1,142 @@
+//! The local registry, mirrors, caches, logins, private CAs and proxies.
+
+use std::io::{BufRead, BufReader};
+
+use serde_json::{Value, json};
+
+use crate::support::{Cluster, engine, eventually, free_port};
+
+/// The user `me`, with the password `hunter2`.
+const HTPASSWD: &str = "me:$2b$04$f9LsigqgWPgkpRgPUCu.1OzY0vM2/4cyBCfYp6xRcNfd7NW0yAL46";
+
+fn start(cluster: &Cluster, name: &str, image: &str) {
+    let container = json!({"name": "app", "image": image, "imagePullPolicy": "Always", "args": ["version"]});
+    cluster.create(&json!([{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"restartPolicy": "Never", "containers": [container]}}]));
+}
+
+#[track_caller]
+fn runs(cluster: &Cluster, name: &str, image: &str) {
+    start(cluster, name, image);
+    eventually(|| cluster.kubectl(&format!("logs {name}")), |log| log.starts_with("rkind v"));
+}
+
+#[track_caller]
+fn fails(cluster: &Cluster, name: &str, image: &str, cause: &str) {
+    start(cluster, name, image);
+    eventually(
+        || cluster.kubectl(&format!("get events --field-selector involvedObject.name={name}")),
+        |events| events.contains(cause),
+    );
+    cluster.kubectl(&format!("delete pod {name} --force")).ok();
+}
+
+/// A registry with a private CA and a password, which serves what the cluster's own holds.
+struct Mirror(String);
+
+impl Mirror {
+    fn beside(cluster: &Cluster) -> Self {
+        let (name, network) =
+            (cluster.expand("@-mirror"), cluster.engine("inspect -f {{.HostConfig.NetworkMode}} @-registry"));
+        let mut authority = rcgen::CertificateParams::default();
+        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(rcgen::DnType::CommonName, "private");
+        let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
+        let key = rcgen::KeyPair::generate().unwrap();
+        let certificate = rcgen::CertificateParams::new([name.clone()]).unwrap().signed_by(&key, &authority).unwrap();
+        let config = json!({
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": "/var/lib/registry"}},
+            "http": {"addr": ":5000", "tls": {"certificate": "/etc/distribution/tls.crt", "key": "/etc/distribution/tls.key"}},
+            "auth": {"htpasswd": {"realm": "private", "path": "/etc/distribution/htpasswd"}},
+        });
+        std::fs::create_dir(cluster.path("mirror")).unwrap();
+        let files = [
+            ("config.yml", config.to_string()),
+            ("tls.crt", certificate.pem()),
+            ("tls.key", key.serialize_pem()),
+            ("htpasswd", HTPASSWD.into()),
+        ];
+        files.iter().for_each(|(file, text)| std::fs::write(cluster.path("mirror").join(file), text).unwrap());
+        std::fs::write(cluster.path("ca.pem"), authority.pem()).unwrap();
+        let mounts = format!(
+            "-v rkind_@_registry:/var/lib/registry:ro -v {}:/etc/distribution:ro",
+            cluster.path("mirror").display()
+        );
+        cluster
+            .engine(&format!("run -d --name {name} --network {network} {mounts} {}", rkind::model::images::REGISTRY));
+        Self(name)
+    }
+}
+
+impl Drop for Mirror {
+    fn drop(&mut self) {
+        engine(&format!("rm -f -v {}", self.0));
+    }
+}
+
+#[test]
+fn pods_pull_from_the_local_registry_a_private_mirror_and_a_cache() {
+    let (cluster, port) = (Cluster::running("pull", &json!({})), free_port());
+    let with = |mut spec: Value| {
+        spec["registry"] = json!({"port": port});
+        spec
+    };
+    cluster.change(&with(json!({})));
+    let pushed = format!("localhost:{port}/team/app:1");
+    cluster.engine(&format!("tag {} {pushed}", cluster.own_image("1", &[])));
+    cluster.engine(&format!("push {pushed}"));
+    runs(&cluster, "local", &pushed);
+    assert!(
+        cluster
+            .kubectl("-n kube-public get configmap local-registry-hosting -o yaml")
+            .ok()
+            .contains(&format!("host: localhost:{port}"))
+    );
+    assert_eq!(cluster.engine("port @-registry"), format!("5000/tcp -> 127.0.0.1:{port}"));
+
+    let mirror = Mirror::beside(&cluster);
+    let host = format!("{}:5000", mirror.0);
+    fails(&cluster, "untrusted", &format!("{host}/team/app:1"), "unknown authority");
+    std::fs::write(cluster.path("password"), "hunter2\r\n").unwrap();
+    let registries = json!([
+        {"host": "mirrored.invalid", "mirrors": [format!("https://{host}")]},
+        {"host": "cached.invalid", "mirrors": [format!("https://{host}")], "cache": true},
+        {"host": host, "username": "me", "passwordFrom": "password"},
+    ]);
+    let private = json!({"registries": registries, "certificateAuthorities": ["ca.pem"]});
+    cluster.change(&with(private.clone()));
+    runs(&cluster, "mirrored", "mirrored.invalid/team/app:1");
+    assert!(!cluster.rkind("get cluster @ -o yaml").ok().contains("hunter2"));
+
+    // A new cluster fills the cache, and the one after it needs no upstream.
+    let user = Cluster::running(
+        "cached",
+        &json!({"registries": registries.to_string().replace("\"password\"", &json!(cluster.path("password")).to_string()).parse::<Value>().unwrap(), "certificateAuthorities": [cluster.path("ca.pem")]}),
+    );
+    runs(&user, "first", "cached.invalid/team/app:1");
+    user.rkind("delete cluster @").ok();
+    drop(mirror);
+    user.heal();
+    runs(&user, "second", "cached.invalid/team/app:1");
+
+    let caches = user.rkind("cache list").ok();
+    let volume = caches.lines().find(|line| line.contains(&host)).unwrap().split(' ').next().unwrap().to_owned();
+    drop(user);
+    cluster.rkind("delete cluster @").ok();
+    cluster.engine(&format!("volume rm {volume}"));
+    cluster.assert_gone();
+}
+
+#[test]
+#[ignore = "listens on the lab's bridge"]
+fn a_proxy_is_set_on_a_running_cluster() {
+    let cluster = Cluster::running("proxy", &json!({}));
+    let gateway = cluster.engine("exec @-control-plane -- ip -4 route show default | cut -d ' ' -f 3");
+    let proxy = std::net::TcpListener::bind((gateway, 0)).unwrap();
+    cluster.change(&json!({"proxy": {"https": format!("http://me:hunter2@{}", proxy.local_addr().unwrap())}}));
+    assert!(!cluster.rkind("get cluster @ -o yaml").ok().contains("hunter2"));
+    let (sender, asked) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(BufReader::new(proxy.accept().unwrap().0).lines().next().unwrap().unwrap()));
+    start(&cluster, "far", "far.invalid/app:1");
+    assert_eq!(asked.recv_timeout(std::time::Duration::from_secs(120)).unwrap(), "CONNECT far.invalid:443 HTTP/1.1");
+}
