@@ -49,7 +49,7 @@ pub enum Purpose {
     Sidecar,
     Registry,
     PullCache,
-    Generation,
+    Filling,
     Snapshot,
     SnapshotIndex,
 }

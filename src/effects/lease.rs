@@ -26,7 +26,17 @@ struct Lease {
 }
 
 /// Runs `work` while holding the lock named `key`, on behalf of `cluster`. If the lock is lost, the work is dropped.
-pub async fn hold<T>(
+pub fn hold<T>(
+    engine: &Engine,
+    key: &str,
+    cluster: &str,
+    progress: &Progress,
+    work: impl Future<Output = Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    hold_boxed(engine, key, cluster, progress, Box::pin(work))
+}
+
+async fn hold_boxed<T>(
     engine: &Engine,
     key: &str,
     cluster: &str,

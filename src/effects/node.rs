@@ -146,10 +146,13 @@ impl Node<'_> {
     }
 
     /// Runs `work`, unless the node fails first.
-    pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::select! {
-            outcome = work => outcome,
-            error = self.failure() => Err(error),
+    pub fn guard<T>(self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        let work = Box::pin(work);
+        async move {
+            tokio::select! {
+                outcome = work => outcome,
+                error = Box::pin(self.failure()) => Err(error),
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Objects of any kind in a cluster, and the ledger of those that rkind keeps applied.
 
-use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::api::core::v1::ConfigMap;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim};
 use kube::api::{DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::discovery::{Scope, pinned_kind};
 use kube::{Api, Resource};
@@ -44,7 +44,13 @@ impl Kube {
             Err(kube::Error::Api(status))
                 if [400, 403, 404, 422].contains(&status.code) || status.message.contains("typed patch") =>
             {
-                Err(Error::failed(format!("cannot {action}: {}", status.message), "correct the manifest"))
+                // The server quotes the values that it refuses.
+                let why = if key.kind == "Secret" {
+                    format!("status {}; quote each value, and check the keys", status.code)
+                } else {
+                    status.message.clone()
+                };
+                Err(Error::failed(format!("cannot {action}: {why}"), "correct the manifest"))
             }
             other => other.doing(&action),
         }
@@ -71,19 +77,37 @@ impl Kube {
         let ledger: Ledger =
             stored.and_then(|map| serde_json::from_str(map.data?.get("ledger")?).ok()).unwrap_or_default();
         let look = async |entry: &objects::Entry| {
-            let Some(object) = self.call(http::Method::GET, &entry.path).await? else {
+            let (key, call) = (&entry.key, self.call(http::Method::GET, &entry.path));
+            match call.await {
+                Ok(Some(object)) => (
+                    objects::owned_fields(&object) != entry.fields,
+                    objects::unready(&object).map(|why| format!("the {key} {why}")),
+                ),
                 // A finished Job may be removed by its own time to live, and must not run again for that.
-                return Ok((entry.key.kind != "Job", None));
-            };
-            Ok::<_, Error>((
-                objects::owned_fields(&object) != entry.fields,
-                objects::unready(&object).map(|why| format!("the {} {why}", entry.key)),
-            ))
+                Ok(None) => (key.kind != "Job", None),
+                // Its webhook or API may be down, which corrected manifests must be able to mend.
+                Err(error) => (false, Some(error.to_string())),
+            }
         };
-        let found: Vec<_> = futures::stream::iter(&ledger.entries).map(look).buffered(AT_ONCE).try_collect().await?;
+        let mut claim_owners = Vec::new();
+        if !ledger.entries.is_empty() {
+            let claims = Api::<PersistentVolumeClaim>::all(self.client.clone())
+                .list_metadata(&Default::default())
+                .await
+                .doing("list claims")?;
+            claim_owners.extend(
+                claims
+                    .into_iter()
+                    .flat_map(|claim| claim.metadata.owner_references)
+                    .flatten()
+                    .map(|owner| (owner.kind, owner.name)),
+            );
+        }
+        let found: Vec<_> = futures::stream::iter(&ledger.entries).map(look).buffered(AT_ONCE).collect().await;
         Ok(Deployed {
             drifted: found.iter().any(|(drifted, _)| *drifted),
             unready: found.into_iter().filter_map(|(_, why)| why).collect(),
+            claim_owners,
             ledger,
         })
     }

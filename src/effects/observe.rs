@@ -52,7 +52,12 @@ pub async fn objects(engine: &Engine, cluster: &str) -> Result<Inventory> {
                 inventory.balancer = Some(Balancer { container: container(summary), config: String::new() })
             }
             (Some(Purpose::Sidecar), _) => {
-                drop(inventory.sidecars.insert(container_name(summary).to_owned(), container(summary)))
+                {
+                    // A cache exits while its upstream is out of reach. The engine keeps trying, and nodes do without it.
+                    let found = container(summary);
+                    let state = if summary.state == Some(Status::RESTARTING) { State::Running } else { found.state };
+                    inventory.sidecars.insert(container_name(summary).to_owned(), Container { state, ..found });
+                }
             }
             (Some(_), _) => {}
             (None, _) => inventory.foreign = true,

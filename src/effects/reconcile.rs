@@ -92,7 +92,7 @@ pub async fn apply(engine: &Engine, request: &Request, options: &Options, progre
         )
         .await
     };
-    within(options.timeout, progress, work).await
+    within(options.timeout, progress, Box::pin(work)).await
 }
 
 /// Unlike a plain timeout, it can still say what the work was waiting for.
@@ -128,7 +128,7 @@ impl<'a> Run<'a> {
 
     async fn assess(&mut self) -> Result<Assessment> {
         let wants_etcd = self.request.spec.count(Role::ControlPlane) > 1;
-        let mut observation = observe::observe(self.engine, &self.request.name, wants_etcd).await?;
+        let mut observation = Box::pin(observe::observe(self.engine, &self.request.name, wants_etcd)).await?;
         observe::loaded_images(self.engine, self.request, &mut observation.inventory).await?;
         observe::images(self.engine, self.request, &observation.inventory, &mut self.images).await?;
         let (desired, problems) =
@@ -153,16 +153,19 @@ impl<'a> Run<'a> {
             let Some(steps) = plan.stages.first() else {
                 if !desired.request.spec.stopped {
                     let activity = progress.begin("wait until the cluster is usable");
-                    let workload =
-                        within(options.ready_within.unwrap_or(options.timeout), progress, stage.await_ready(&activity))
-                            .await?;
+                    let workload = within(
+                        options.ready_within.unwrap_or(options.timeout),
+                        progress,
+                        Box::pin(stage.await_ready(&activity)),
+                    )
+                    .await?;
                     activity.done();
                     assessment.observation.inventory.workload = Some(workload);
                 }
                 return Ok(Outcome { assessment, steps: done.concat() });
             };
             if !is_checked && !matches!(steps[0], Step::Pull(_)) && !desired.first().image.id.is_empty() {
-                preflight::check(self.engine, desired, &observation.inventory, plan, progress).await?;
+                Box::pin(preflight::check(self.engine, desired, &observation.inventory, plan, progress)).await?;
                 is_checked = true;
                 let returns = |name: &&str| {
                     observation
@@ -184,7 +187,7 @@ impl<'a> Run<'a> {
                     "stop what else changes this cluster, and apply again",
                 ));
             }
-            stage.execute(steps).await?;
+            Box::pin(stage.execute(steps)).await?;
             done.push(steps.clone());
         }
     }

@@ -149,6 +149,7 @@ pub async fn restore(engine: &Engine, cluster: &str, name: &str, progress: &Prog
         volumes::sweep(engine, cluster).await?;
         let generation = own(engine, cluster).await?.generation + 1;
         let identity = Identity { api_port: api_port(engine, &snapshot, &inventory)?, ..snapshot.identity.clone() };
+        volumes::begin_filling(engine, cluster, generation).await?;
         volumes::create(engine, cluster, generation, &identity, &snapshot.nodes).await?;
         let copied = copy(engine, &snapshot, generation, "restore").await;
         if copied.is_ok() {

@@ -1,4 +1,4 @@
-//! A cluster's volumes. A restore makes a new generation of them; the one with the highest marker counts.
+//! A cluster's volumes. A restore makes a new generation of them; the highest that is whole counts.
 
 use bollard::models::Volume;
 use futures::future::try_join_all;
@@ -18,9 +18,19 @@ fn generation_of(labels: &Labels) -> Option<u32> {
     labels.get(labels::GENERATION)?.parse().ok()
 }
 
-pub fn current_generation<'a>(volumes: impl Iterator<Item = &'a Volume>) -> u32 {
-    let markers = volumes.filter(|volume| Purpose::of(&volume.labels) == Some(Purpose::Generation));
-    markers.filter_map(|volume| generation_of(&volume.labels)).max().unwrap_or(0)
+/// It is the unfinished generation that has a marker, so that pruning unused volumes cannot mislead.
+pub fn current_generation<'a>(volumes: impl Iterator<Item = &'a Volume> + Clone) -> u32 {
+    let marked: Vec<_> =
+        volumes.clone().filter(|volume| is_marker(volume)).filter_map(|volume| generation_of(&volume.labels)).collect();
+    volumes
+        .filter_map(|volume| generation_of(&volume.labels))
+        .filter(|generation| !marked.contains(generation))
+        .max()
+        .unwrap_or(0)
+}
+
+fn is_marker(volume: &Volume) -> bool {
+    Purpose::of(&volume.labels) == Some(Purpose::Filling)
 }
 
 pub fn is_leftover(labels: &Labels, current: u32) -> bool {
@@ -55,10 +65,13 @@ pub async fn create(
     tokio::try_join!(try_join_all(births.iter().map(of_node)), record).map(drop)
 }
 
+pub async fn begin_filling(engine: &Engine, cluster: &str, generation: u32) -> Result<()> {
+    let marks = Purpose::Filling.labels(&[(labels::CLUSTER, cluster), (labels::GENERATION, &generation.to_string())]);
+    engine.create_volume(&name(Purpose::Filling, cluster, None, generation), marks).await.map(drop)
+}
+
 pub async fn switch_to(engine: &Engine, cluster: &str, generation: u32) -> Result<()> {
-    let marks =
-        Purpose::Generation.labels(&[(labels::CLUSTER, cluster), (labels::GENERATION, &generation.to_string())]);
-    engine.create_volume(&name(Purpose::Generation, cluster, None, generation), marks).await.map(drop)
+    engine.remove_volume(&name(Purpose::Filling, cluster, None, generation)).await
 }
 
 /// Removes the containers and volumes of every generation but the current one.
@@ -70,6 +83,10 @@ pub async fn sweep(engine: &Engine, cluster: &str) -> Result<()> {
         .iter()
         .filter(|container| container.labels.as_ref().is_some_and(|labels| is_leftover(labels, current)));
     try_join_all(containers.map(|container| engine.remove_container(container_name(container)))).await?;
-    let volumes = volumes.iter().filter(|volume| is_leftover(&volume.labels, current));
-    try_join_all(volumes.map(|volume| engine.remove_with_users(&volume.name))).await.map(drop)
+    let (markers, others): (Vec<_>, Vec<_>) =
+        volumes.iter().filter(|volume| is_leftover(&volume.labels, current)).partition(|volume| is_marker(volume));
+    for group in [others, markers] {
+        try_join_all(group.iter().map(|volume| engine.remove_with_users(&volume.name))).await?;
+    }
+    Ok(())
 }

@@ -119,7 +119,7 @@ fn to_toml(value: &Value) -> Result<String, toml_edit::ser::Error> {
 pub fn mentions_secret(text: &str) -> bool {
     let text = text.to_lowercase();
     super::redact::redact(&text) != text
-        || ["password", "identitytoken", "authorization", "secret", "auth =", "auth=", "\"auth\"", "/auth"]
+        || ["password", "token", "api-key", "authorization", "secret", "auth =", "auth=", "\"auth\"", "/auth"]
             .iter()
             .any(|word| text.contains(word))
 }
@@ -139,11 +139,15 @@ pub fn without_secrets(spec: &ClusterSpec) -> ClusterSpec {
     for patch in &mut spec.containerd_config_patches {
         if let Ok(mut document) = patch.parse::<toml_edit::DocumentMut>() {
             Redactor.visit_document_mut(&mut document);
-            *patch = document.to_string();
+            *patch = super::redact::redact(&document.to_string());
         }
     }
     for patch in spec.containerd_json_patches.iter_mut().filter(|patch| mentions_secret(patch)) {
         *patch = format!(r#"[{{"op": "test", "path": "", "value": "{REDACTED}"}}]"#);
+    }
+    let of_nodes = spec.nodes.iter_mut().flat_map(|entry| &mut entry.kubeadm_config_patches);
+    for patch in of_nodes.chain(&mut spec.kubeadm_config_patches) {
+        *patch = super::redact::redact_tokens(patch);
     }
     for url in spec.proxy.iter_mut().flat_map(|proxy| [&mut proxy.http, &mut proxy.https]).flatten() {
         *url = super::redact::redact(url);
@@ -156,8 +160,15 @@ pub fn find_redacted(spec: &ClusterSpec) -> Option<Field> {
     let find = |name, patches: &[String]| {
         patches.iter().position(|patch| patch.contains(REDACTED)).map(|index| Field::at(name).index(index))
     };
-    let in_proxy = || serde_json::json!(spec.proxy).to_string().contains(REDACTED).then(|| Field::at("proxy"));
+    let elsewhere = || {
+        let fields = serde_json::json!(spec);
+        fields
+            .as_object()?
+            .iter()
+            .find(|(_, value)| value.to_string().contains(REDACTED))
+            .map(|(name, _)| Field::at(name))
+    };
     find(MERGE_FIELD, &spec.containerd_config_patches)
         .or_else(|| find(JSON_FIELD, &spec.containerd_json_patches))
-        .or_else(in_proxy)
+        .or_else(elsewhere)
 }

@@ -47,6 +47,9 @@ pub struct DesiredNode {
 impl DesiredNode {
     /// A recorded spec lacks its secrets, so what a node was made with stands in for them.
     fn keep_secrets(&mut self, inventory: &Inventory) {
+        if let Some(own) = inventory.nodes.get(&self.name).and_then(|node| node.applied()) {
+            self.setup.kubeadm = own.setup.kubeadm.clone();
+        }
         let mut alike = inventory.nodes.values().filter(|node| node.birth.image.id == self.image.id);
         if let Some(applied) = alike.find_map(|node| node.applied()) {
             self.setup.container.containerd = applied.setup.container.containerd.clone();
@@ -380,9 +383,8 @@ impl<'a> Builder<'a> {
                 // A kind config often has one patch per API version, on purpose.
                 let sibling_matched =
                     || self.patches.iter().flatten().any(|other| other.matched && other.patch.kind == patch.kind);
-                let problem = if !matched
-                    && !(severity == Severity::Warning && !patch.api_version.is_empty() && sibling_matched())
-                {
+                let is_excused = severity == Severity::Warning && !patch.api_version.is_empty() && sibling_matched();
+                let problem = if !matched && !is_excused {
                     let target = format!("{} {}", patch.api_version, patch.kind);
                     let message = if patch.kind.is_empty() {
                         "the patch has no `kind`".into()

@@ -71,6 +71,17 @@ pub struct Entry {
     pub path: String,
     /// A digest of which fields rkind owns. Whoever changes one of them takes it over.
     pub fields: String,
+    /// It was there before rkind applied it, so rkind never deletes it.
+    pub adopted: bool,
+}
+
+impl Entry {
+    /// Outside namespaces, a stray `metadata.namespace` makes no other object.
+    pub fn is_for(&self, key: &Key) -> bool {
+        let (own, is_namespaced) = (&self.key, self.path.contains(&format!("/namespaces/{}/", self.key.namespace)));
+        (&own.name, &own.kind, &own.group) == (&key.name, &key.kind, &key.group)
+            && (!is_namespaced || own.namespace == key.namespace)
+    }
 }
 
 /// The ledger, and how its objects were found.
@@ -80,6 +91,8 @@ pub struct Deployed {
     /// One has been deleted or changed.
     pub drifted: bool,
     pub unready: Vec<String>,
+    /// The kinds and names of what owns a volume claim, which would go with it.
+    pub claim_owners: Vec<(String, String)>,
 }
 
 impl Ledger {
@@ -87,10 +100,10 @@ impl Ledger {
         if objects.is_empty() { String::new() } else { names::digest(&objects) }
     }
 
-    /// The entries that are no longer among `objects`.
+    /// The entries to delete, since they are no longer among `objects`.
     pub fn outdated(&self, objects: &[Value]) -> impl Iterator<Item = &Entry> {
-        let wanted: std::collections::HashSet<Key> = objects.iter().filter_map(Key::of).collect();
-        self.entries.iter().filter(move |entry| !wanted.contains(&entry.key))
+        let wanted: Vec<Key> = objects.iter().filter_map(Key::of).collect();
+        self.entries.iter().filter(move |entry| !entry.adopted && !wanted.iter().any(|key| entry.is_for(key)))
     }
 }
 

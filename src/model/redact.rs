@@ -13,12 +13,21 @@ const PATTERNS: [&str; 4] = [
     r"(\b[a-z0-9]{6}\.)[a-f0-9]{16}\b",
 ];
 
-pub fn redact(text: &str) -> String {
-    static SECRETS: LazyLock<[Regex; 4]> =
-        LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("the patterns are valid")));
-    let hide = |text: String, secret: &Regex| match secret.replace_all(&text, "${1}<redacted>${2}") {
+static SECRETS: LazyLock<[Regex; 4]> =
+    LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("the patterns are valid")));
+
+fn hide(text: String, secret: &Regex) -> String {
+    match secret.replace_all(&text, "${1}<redacted>${2}") {
         Cow::Owned(hidden) => hidden,
         Cow::Borrowed(_) => text,
-    };
+    }
+}
+
+pub fn redact(text: &str) -> String {
     SECRETS.iter().fold(text.to_owned(), hide)
+}
+
+/// Only bootstrap tokens, the last of the patterns, which leaves YAML as valid as it was.
+pub fn redact_tokens(text: &str) -> String {
+    hide(text.to_owned(), &SECRETS[3])
 }

@@ -133,10 +133,7 @@ async fn control(client: Client, config: &Config, metrics: Arc<Metrics>) {
     });
     // The loop's futures stay on the thread that they began on.
     let pool = LocalPoolHandle::new(2);
-    let reconcile = move |resource, context| {
-        let pass = pool.spawn_pinned(|| pass::run(resource, context));
-        async { pass.await }
-    };
+    let reconcile = move |resource, context| pool.spawn_pinned(|| pass::run(resource, context));
     let after_a_panic = |_, _: &_, _| Action::requeue(Duration::from_secs(60));
     let passes = Controller::for_stream(changes, store).reconcile_on(disturbed(context.clone())).run(
         reconcile,

@@ -31,6 +31,10 @@ fn manifests_are_applied_in_order_kept_and_pruned() {
         json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.example.com"}, "spec": definition}),
     );
     write("d.yaml", json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}}));
+    write(
+        "f.yaml",
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "coredns", "namespace": "kube-system"}}),
+    );
     cluster.change(&spec);
     assert_eq!(cluster.object("-n shop deployment web")["status"]["readyReplicas"], 1);
 
@@ -42,11 +46,18 @@ fn manifests_are_applied_in_order_kept_and_pruned() {
 
     write("e.yaml", json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "typo"}, "dtaa": {}}));
     cluster.try_apply(&spec, "").fails_with(&["the ConfigMap `typo`", "dtaa"]);
-    ["a.yaml", "b.yaml", "e.yaml"].iter().for_each(|file| fs::remove_file(cluster.path("addons").join(file)).unwrap());
+    write(
+        "d.yaml",
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "namespace": "stray"}}),
+    );
+    ["a.yaml", "b.yaml", "e.yaml", "f.yaml"]
+        .iter()
+        .for_each(|file| fs::remove_file(cluster.path("addons").join(file)).unwrap());
     cluster.change(&spec);
     assert_eq!(cluster.kubectl("-n shop get widgets,deployments -o name").ok(), "");
+    cluster.kubectl("-n kube-system get serviceaccount coredns").ok();
     cluster.try_apply(&json!({}), "").fails_with(&[
-        "the Namespace `shop`",
+        "the Namespace `stray/shop`",
         "`widgets.example.com`",
         "--allow-data-loss",
     ]);

@@ -8,6 +8,7 @@ mod heal;
 mod kind;
 mod operator;
 mod registries;
+mod remote;
 #[path = "../support/mod.rs"]
 mod support;
 mod survive;

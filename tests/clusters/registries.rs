@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, engine, eventually, free_port};
+use crate::support::{Cluster, Container, certificates, engine, eventually, free_port};
 
 /// The user `me`, with the password `hunter2`.
 const HTPASSWD: &str = "me:$2b$04$f9LsigqgWPgkpRgPUCu.1OzY0vM2/4cyBCfYp6xRcNfd7NW0yAL46";
@@ -31,47 +31,28 @@ fn fails(cluster: &Cluster, name: &str, image: &str, cause: &str) {
 }
 
 /// A registry with a private CA and a password, which serves what the cluster's own holds.
-struct Mirror(String);
-
-impl Mirror {
-    fn beside(cluster: &Cluster) -> Self {
-        let (name, network) =
-            (cluster.expand("@-mirror"), cluster.engine("inspect -f {{.HostConfig.NetworkMode}} @-registry"));
-        let mut authority = rcgen::CertificateParams::default();
-        authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(rcgen::DnType::CommonName, "private");
-        let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
-        let key = rcgen::KeyPair::generate().unwrap();
-        let certificate = rcgen::CertificateParams::new([name.clone()]).unwrap().signed_by(&key, &authority).unwrap();
-        let config = json!({
-            "version": "0.1",
-            "storage": {"filesystem": {"rootdirectory": "/var/lib/registry"}},
-            "http": {"addr": ":5000", "tls": {"certificate": "/etc/distribution/tls.crt", "key": "/etc/distribution/tls.key"}},
-            "auth": {"htpasswd": {"realm": "private", "path": "/etc/distribution/htpasswd"}},
-        });
-        std::fs::create_dir(cluster.path("mirror")).unwrap();
-        let files = [
-            ("config.yml", config.to_string()),
-            ("tls.crt", certificate.pem()),
-            ("tls.key", key.serialize_pem()),
-            ("htpasswd", HTPASSWD.into()),
-        ];
-        files.iter().for_each(|(file, text)| std::fs::write(cluster.path("mirror").join(file), text).unwrap());
-        std::fs::write(cluster.path("ca.pem"), authority.pem()).unwrap();
-        let mounts = format!(
-            "-v rkind_@_registry:/var/lib/registry:ro -v {}:/etc/distribution:ro",
-            cluster.path("mirror").display()
-        );
-        cluster
-            .engine(&format!("run -d --name {name} --network {network} {mounts} {}", rkind::model::images::REGISTRY));
-        Self(name)
+fn mirror_beside(cluster: &Cluster) -> Container {
+    let (name, network) =
+        (cluster.expand("@-mirror"), cluster.engine("inspect -f {{.HostConfig.NetworkMode}} @-registry"));
+    let (authority, [(certificate, key)]) = certificates([&name]);
+    let config = json!({
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": "/var/lib/registry"}},
+        "http": {"addr": ":5000", "tls": {"certificate": "/etc/distribution/tls.crt", "key": "/etc/distribution/tls.key"}},
+        "auth": {"htpasswd": {"realm": "private", "path": "/etc/distribution/htpasswd"}},
+    });
+    std::fs::create_dir(cluster.path("mirror")).unwrap();
+    for (file, text) in
+        [("config.yml", config.to_string()), ("tls.crt", certificate), ("tls.key", key), ("htpasswd", HTPASSWD.into())]
+    {
+        std::fs::write(cluster.path("mirror").join(file), text).unwrap();
     }
-}
-
-impl Drop for Mirror {
-    fn drop(&mut self) {
-        engine(&format!("rm -f -v {}", self.0));
-    }
+    std::fs::write(cluster.path("ca.pem"), authority).unwrap();
+    let mounts = format!(
+        "-v rkind_@_registry:/var/lib/registry:ro -v {}:/etc/distribution:ro",
+        cluster.path("mirror").display()
+    );
+    Container::run(&name, &cluster.expand(&format!("--network {network} {mounts} {}", rkind::model::images::REGISTRY)))
 }
 
 #[test]
@@ -94,7 +75,7 @@ fn pods_pull_from_the_local_registry_a_private_mirror_and_a_cache() {
     );
     assert_eq!(cluster.engine("port @-registry"), format!("5000/tcp -> 127.0.0.1:{port}"));
 
-    let mirror = Mirror::beside(&cluster);
+    let mirror = mirror_beside(&cluster);
     let host = format!("{}:5000", mirror.0);
     fails(&cluster, "untrusted", &format!("{host}/team/app:1"), "unknown authority");
     std::fs::write(cluster.path("password"), "hunter2\r\n").unwrap();
@@ -108,16 +89,28 @@ fn pods_pull_from_the_local_registry_a_private_mirror_and_a_cache() {
     runs(&cluster, "mirrored", "mirrored.invalid/team/app:1");
     assert!(!cluster.rkind("get cluster @ -o yaml").ok().contains("hunter2"));
 
-    // A new cluster fills the cache, and the one after it needs no upstream.
+    // A new cluster fills the cache, and the one after it downloads no layer.
     let user = Cluster::running(
         "cached",
         &json!({"registries": registries.to_string().replace("\"password\"", &json!(cluster.path("password")).to_string()).parse::<Value>().unwrap(), "certificateAuthorities": [cluster.path("ca.pem")]}),
     );
     runs(&user, "first", "cached.invalid/team/app:1");
     user.rkind("delete cluster @").ok();
-    drop(mirror);
+    let downloads = || {
+        engine(&format!("logs {}", mirror.0))
+            .stdout
+            .lines()
+            .filter(|line| line.contains("GET /v2/team/app/blobs/"))
+            .count()
+    };
+    let before = downloads();
     user.heal();
     runs(&user, "second", "cached.invalid/team/app:1");
+    assert!(before > 0 && downloads() == before, "{before} before:\n{}", engine(&format!("logs {}", mirror.0)).stdout);
+    drop(mirror);
+    // Without its upstream the cache cannot start, which must not fail an apply.
+    user.engine(&format!("restart {}", user.engine("ps -q --filter name=@-cache-")));
+    user.heal();
 
     let caches = user.rkind("cache list").ok();
     let volume = caches.lines().find(|line| line.contains(&host)).unwrap().split(' ').next().unwrap().to_owned();

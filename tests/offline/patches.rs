@@ -90,8 +90,7 @@ fn containerds_file_keeps_the_spelling_that_the_entrypoint_edits() {
 
 #[test]
 fn the_record_holds_no_password() {
-    let patch =
-        "[plugins.\"io.containerd.grpc.v1.cri\".registry.configs.r.auth]\nusername = 'me'\npassword = 'hunter2'";
+    let patch = "[plugins.\"io.containerd.grpc.v1.cri\".registry.configs.r.auth]\nusername = 'me'\npassword = 'hunter2'\n# password = 'hunter2'\n[a]\nendpoint = ['https://me:hunter2@r']\nX-Api-Key = 'hunter2'";
     let operations = r#"[{"op": "add", "path": "/auth", "value": "hunter2"}]"#;
     let (desired, _) = desire(&request(
         &json!({"containerdConfigPatches": [patch], "containerdConfigPatchesJSON6902": [operations]}).to_string(),

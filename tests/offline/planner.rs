@@ -248,6 +248,8 @@ fn plans() {
         path: "/var/data".into(),
     });
     show("a worker with a bound volume", &world, &shape(1, 0));
+    world.node("dev-worker").container = None;
+    show("the same, without its container", &world, &shape(1, 0));
     world.truth.foreign = true;
     show("a cluster of kind's", &world, &shape(1, 1));
     show("another owner", &one, &Request { owner: Some("team/dev".into()), ..shape(1, 1) });

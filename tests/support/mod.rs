@@ -95,6 +95,38 @@ pub fn shape(control_planes: usize, workers: usize) -> Value {
     json!({"nodes": [{"role": "control-plane", "replicas": control_planes}, {"role": "worker", "replicas": workers}]})
 }
 
+/// A container that is removed when this is dropped.
+pub struct Container(pub String);
+
+impl Container {
+    pub fn run(name: &str, arguments: &str) -> Self {
+        engine(&format!("run -d --name {name} {arguments}")).ok();
+        Self(name.to_owned())
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        engine(&format!("rm -f -v {}", self.0));
+    }
+}
+
+/// A new CA's certificate, and a certificate and key that it signs for each name, all in PEM.
+pub fn certificates<const N: usize>(names: [&str; N]) -> (String, [(String, String); N]) {
+    let mut authority = rcgen::CertificateParams::default();
+    authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(rcgen::DnType::CommonName, "private");
+    let authority = rcgen::CertifiedIssuer::self_signed(authority, rcgen::KeyPair::generate().unwrap()).unwrap();
+    let sign = |name: &str| {
+        let key = rcgen::KeyPair::generate().unwrap();
+        (
+            rcgen::CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &authority).unwrap().pem(),
+            key.serialize_pem(),
+        )
+    };
+    (authority.pem(), names.map(sign))
+}
+
 /// A process that is killed when this is dropped.
 pub struct Background(pub Child);
 

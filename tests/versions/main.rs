@@ -52,6 +52,16 @@ fn a_worker_may_lag_across_a_boundary() {
 }
 
 #[test]
+fn a_worker_may_stay_behind_in_an_upgrade() {
+    let at = |version| json!({"image": image(version), "nodes": [{}, {"role": "worker", "image": image("1.33.4")}]});
+    let cluster = Cluster::running("behind", &at("1.33.4"));
+    cluster.store_data("@-control-plane");
+    cluster.change(&at("1.34.3"));
+    assert_eq!(cluster.kubectl("get nodes -o jsonpath={..kubeletVersion}").ok(), "v1.34.3 v1.33.4");
+    cluster.assert_reaches_keeper("@-worker");
+}
+
+#[test]
 fn each_kubeadm_accepts_its_own_documents() {
     let cluster = Cluster::named("accepts");
     cluster.write(&shape(1, 1));

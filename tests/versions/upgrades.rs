@@ -95,6 +95,10 @@ fn one_node_goes_up_in_two_edits_and_resumes_after_a_kill() {
     let cluster = Cluster::running("stepwise", &at("1.32.3", 1, 0));
     cluster.store_data("@-control-plane");
     cluster.try_apply(&at("1.34.3", 1, 0), "").fails_with(&["one minor at a time"]);
+    let mut broken = at("1.33.4", 1, 0);
+    broken["kubeadmConfigPatches"] = json!(["kind: ClusterConfiguration\nscheduler: {extraArgs: {no-such-flag: '1'}}"]);
+    cluster.try_apply(&broken, "").fails_with(&["was rolled back", "no-such-flag"]);
+    cluster.assert_data();
     cluster.change(&at("1.33.4", 1, 0));
     assert_version(&cluster, "1.33.4");
 

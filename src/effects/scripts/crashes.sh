@@ -28,8 +28,10 @@ for component in etcd kube-apiserver kube-controller-manager kube-scheduler; do
   notes=/run/rkind.starts.$component.$(stat -c %Y /run/rkind.stamp)
   stat -c '%W %n' "${logs[@]}" | awk -v since="$since" '$1 >= since' | sort -nu -o "$notes" - <(cat "$notes" 2>/dev/null)
   if (($(wc -l <"$notes") >= 3)) && ! pgrep -x "${component::15}" >/dev/null; then
-    echo "$component"
-    cut -d ' ' -f 4- "$(tail -n 1 "$notes" | cut -d ' ' -f 2)" | last_words
+    words=$(cut -d ' ' -f 4- "$(tail -n 1 "$notes" | cut -d ' ' -f 2)" | last_words)
+    # On a slow host, a component gives up on another again and again, and gets through in the end.
+    [[ -n $words && ! $words =~ deadline\ exceeded|timed\ out|[Tt]imeout|connection\ refused|election\ lost|being\ healthy ]] || continue
+    printf '%s\n' "$component" "$words"
     exit
   fi
 done

@@ -10,5 +10,7 @@ until [[ -S /run/containerd/containerd.sock ]]; do
   sleep 0.02
 done
 mapfile -t images < <(ctr -n k8s.io images list -q | grep -v -e '^sha256:' -e '^import-')
-ctr -n k8s.io images export "$1.$HOSTNAME" "${images[@]}"
+# From 2.0, ctr may exit before the file is whole, unless it writes it itself.
+[[ $(ctr images export --help) != *--local* ]] || options=(--local)
+ctr -n k8s.io images export "${options[@]}" "$1.$HOSTNAME" "${images[@]}"
 mv "$1.$HOSTNAME" "$1"

@@ -13,7 +13,9 @@ if [[ $verb == stock ]]; then
 else
   # The entrypoint may have chosen another snapshotter. Only the node's own platform is imported.
   snapshotter=$(sed -n 's/^ *snapshotter = "\(.*\)"/\1/p' /etc/containerd/config.toml | head -n 1)
-  ctr images import --snapshotter "${snapshotter:-overlayfs}" -
+  # From 2.0, ctr goes through a service that unpacks for overlayfs alone, unless it is told not to.
+  [[ $(ctr images import --help) != *--local* ]] || options=(--local)
+  ctr images import "${options[@]}" --snapshotter "${snapshotter:-overlayfs}" -
 fi
 for ((; $# > 1; )); do
   read -r _ _ digest rest < <(ctr images list "name==\"$1\"" | tail -n 1)

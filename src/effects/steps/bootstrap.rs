@@ -55,6 +55,8 @@ impl Stage<'_> {
 
     pub(super) async fn upgrade_add_ons(&self, kube: &Kube, activity: &Activity) -> Result<()> {
         activity.passing_detail("upgrading the add-ons");
+        // This phase also makes the roles that a newer kubeadm's certificates rely on.
+        self.phase("bootstrap-token", activity).await?;
         self.install_dns(kube, async {}, activity).await?;
         super::deploy::apply_all(kube, &self.add_ons()?, activity).await
     }

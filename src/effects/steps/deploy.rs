@@ -1,6 +1,5 @@
 //! Applies the spec's manifests, and prunes what has left them.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
@@ -23,10 +22,11 @@ impl Stage<'_> {
         let old = self.inventory.workload.as_ref().map(|workload| workload.deployed.ledger.clone()).unwrap_or_default();
         let (mut ledger, mut applied) = (Ledger { digest: String::new(), ..old.clone() }, Vec::new());
         for round in in_rounds(wanted) {
-            let entries = locate(kube, &round, activity).await?;
+            let entries = locate(kube, &round, &old, activity).await?;
             // Listed before they are made, so that a kill leaves none behind unknown.
-            let known: HashSet<Key> = ledger.entries.iter().map(|entry| entry.key.clone()).collect();
-            ledger.entries.extend(entries.iter().filter(|entry| !known.contains(&entry.key)).cloned());
+            ledger.entries.extend(
+                entries.iter().filter(|entry| !old.entries.iter().any(|known| known.is_for(&entry.key))).cloned(),
+            );
             persist(activity, async || kube.write_ledger(&ledger).await).await?;
             applied.extend(apply(kube, &round, entries, activity).await?);
         }
@@ -44,7 +44,7 @@ impl Stage<'_> {
 /// For objects that are not kept in the ledger.
 pub(super) async fn apply_all(kube: &Kube, objects: &[Value], activity: &Activity) -> Result<()> {
     for round in in_rounds(objects) {
-        apply(kube, &round, locate(kube, &round, activity).await?, activity).await?;
+        apply(kube, &round, locate(kube, &round, &Ledger::default(), activity).await?, activity).await?;
     }
     Ok(())
 }
@@ -55,12 +55,18 @@ pub(super) fn in_rounds(objects: &[Value]) -> Vec<Vec<(Key, &Value)>> {
     keyed.chunk_by(|a, b| a.0.rank() == b.0.rank()).map(<[_]>::to_vec).collect()
 }
 
-async fn locate(kube: &Kube, round: &[(Key, &Value)], activity: &Activity) -> Result<Vec<Entry>> {
+async fn locate(kube: &Kube, round: &[(Key, &Value)], known: &Ledger, activity: &Activity) -> Result<Vec<Entry>> {
     let began = tokio::time::Instant::now();
     let locate = async |(key, object): &(Key, &Value)| {
         let unknown = format!("the cluster has no kind `{}` in {}, for the {key}", key.kind, object["apiVersion"]);
         let attempt = async || match kube.path_of(object, key).await? {
-            Some(path) => Ok(Entry { key: key.clone(), path, fields: String::new() }),
+            Some(path) => {
+                let adopted = match known.entries.iter().find(|entry| entry.is_for(key)) {
+                    Some(entry) => entry.adopted,
+                    None => kube.call(http::Method::GET, &path).await?.is_some(),
+                };
+                Ok(Entry { key: key.clone(), path, fields: String::new(), adopted })
+            }
             None if began.elapsed() < UNKNOWN_KIND => Err(Error::NotYet(unknown.clone())),
             None => Err(Error::failed(&unknown, "correct it, or add its CustomResourceDefinition to `manifests`")),
         };

@@ -21,6 +21,7 @@ impl Stage<'_> {
         let runs_etcd = role == Role::ControlPlane && !self.identity().foundation.etcd_directory.is_empty();
         tokio::try_join!(self.boot(name, &applied, activity), self.authority())?;
         let join = async {
+            self.supply_add_ons(name, activity).await?;
             if runs_etcd {
                 applied.etcd = Some(if self.is_founding() {
                     self.founding_peers()

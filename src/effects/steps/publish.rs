@@ -42,6 +42,11 @@ impl Stage<'_> {
             .checked(&first.name, "write kubeadm's configuration")?;
 
         let (wanted, old) = (plan::record(self.desired), self.inventory.record.clone());
+        let is_upgraded =
+            old.as_ref().is_some_and(|old| old.image.as_ref().is_some_and(|image| image.id != first.image.id));
+        for name in self.inventory.nodes.keys().filter(|name| is_upgraded && self.inventory.is_up(name)) {
+            self.supply_add_ons(name, activity).await?;
+        }
         if self.desired.foundation.has_kube_proxy()
             && old.as_ref().is_none_or(|old| old.kube_proxy != wanted.kube_proxy)
         {
@@ -53,7 +58,7 @@ impl Stage<'_> {
             }
             outcome?;
         }
-        if old.as_ref().is_some_and(|old| old.image.as_ref().is_some_and(|image| image.id != first.image.id)) {
+        if is_upgraded {
             self.upgrade_add_ons(kube, activity).await?;
         }
         self.phase("upload-config/all", activity).await?;

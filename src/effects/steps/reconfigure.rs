@@ -25,11 +25,17 @@ impl Stage<'_> {
         if let Some(image) = new.setup.image.as_ref().filter(|image| image.id != old.setup.container.image) {
             self.prepare_upgrade(name, image, activity).await?;
         }
-        let outcome = tokio::time::timeout(PATIENCE, self.change(name, &new, activity)).await;
+        // With peers, etcd keeps to the old format until every member has been upgraded.
+        let keeps_etcd = old.setup.container.endpoint.is_some()
+            && old.etcd.is_some()
+            && new.setup.container.image != old.setup.container.image;
+        let outcome =
+            tokio::time::timeout(PATIENCE, Box::pin(self.change(name, &new, keeps_etcd.then_some("keep"), activity)))
+                .await;
         match outcome.unwrap_or_else(|_| Err(Error::Timeout { after: PATIENCE, pending: self.progress.pending() })) {
             Err(cause) if new != *old && !cause.is_engine_silence() => {
                 activity.passing_detail("rolling back");
-                self.change(name, old, activity).await?;
+                Box::pin(self.change(name, old, keeps_etcd.then_some("restore"), activity)).await?;
                 Err(Error::RolledBack { subject: format!("`{name}`"), cause: cause.into() })
             }
             outcome => outcome,
@@ -46,11 +52,14 @@ impl Stage<'_> {
         self.configure(name, &forced, activity).await?;
         let is_healthy = async || expect(self.etcd_on(name).is_healthy().await, "etcd is not healthy");
         self.node(name).guard(persist(activity, is_healthy)).await?;
-        self.change(name, old, activity).await
+        Box::pin(self.change(name, old, None, activity)).await
     }
 
-    async fn change(&self, name: &str, applied: &Applied, activity: &Activity) -> Result<()> {
+    async fn change(&self, name: &str, applied: &Applied, etcd_copy: Option<&str>, activity: &Activity) -> Result<()> {
         self.boot(name, applied, activity).await?;
+        if let Some(verb) = etcd_copy {
+            self.etcd_copy(name, verb).await?;
+        }
         self.configure(name, applied, activity).await?;
         let verify = async {
             self.await_components(name, applied.setup.container.role, activity).await?;
@@ -63,7 +72,14 @@ impl Stage<'_> {
             Ok(())
         };
         self.node(name).guard(verify).await?;
-        self.commit(name).await
+        self.commit(name).await?;
+        if etcd_copy.is_some() { self.etcd_copy(name, "drop").await } else { Ok(()) }
+    }
+
+    async fn etcd_copy(&self, name: &str, verb: &str) -> Result<()> {
+        let arguments = [verb, &self.identity().foundation.etcd_directory];
+        let output = self.node(name).script(include_str!("../scripts/etcd-copy.sh"), &arguments, &[]).await?;
+        output.checked(name, &format!("{verb} a copy of etcd's data")).map(drop)
     }
 
     pub(super) async fn await_components(&self, name: &str, role: Role, activity: &Activity) -> Result<()> {

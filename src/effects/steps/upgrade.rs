@@ -20,10 +20,14 @@ use crate::model::images::NodeImage;
 const RESETTLING: Duration = Duration::from_secs(30);
 
 impl Stage<'_> {
-    /// Everything that can be done while the node still serves.
-    pub(super) async fn prepare_upgrade(&self, name: &str, image: &NodeImage, activity: &Activity) -> Result<()> {
-        // The node's own /var hides the pod images that the new image brings.
-        activity.passing_detail("copying the new pod images");
+    /// The add-ons are those of the first control plane's image, which a node on another one lacks.
+    pub(super) async fn supply_add_ons(&self, name: &str, activity: &Activity) -> Result<()> {
+        let image = &self.desired.first().image;
+        if self.birth(name).image.id == image.id { Ok(()) } else { self.copy_pod_images(name, image, activity).await }
+    }
+
+    async fn copy_pod_images(&self, name: &str, image: &NodeImage, activity: &Activity) -> Result<()> {
+        activity.passing_detail(format!("copying the pod images of {}", image.version));
         let binds = vec![self.engine.volume_bind(&self.volume(Purpose::Data, name), "/node", &[])];
         let host_config = bollard::models::HostConfig {
             network_mode: Some("none".into()),
@@ -35,10 +39,15 @@ impl Stage<'_> {
             .await?
             .run()
             .await?
-            .checked(name, "export the new pod images")?;
+            .checked(name, "export the pod images")?;
         self.node(name).await_boot().await?;
-        crate::effects::load::from_file_in(self.engine, name, "/var/rkind-images.tar").await?;
+        crate::effects::load::from_file_in(self.engine, name, "/var/rkind-images.tar").await
+    }
 
+    /// Everything that can be done while the node still serves.
+    pub(super) async fn prepare_upgrade(&self, name: &str, image: &NodeImage, activity: &Activity) -> Result<()> {
+        // The node's own /var hides the pod images that the new image brings.
+        self.copy_pod_images(name, image, activity).await?;
         if self.inventory.nodes.len() > 1 && self.inventory.is_ready(name) {
             let kube = self.kube(activity).await?;
             let before = unready_pods(kube).await.unwrap_or(0);

@@ -46,9 +46,16 @@ pub struct Request {
     pub owner: Option<String>,
     /// The name that it is applied under, by which `--prune` finds it.
     pub set: Option<String>,
+    /// It was read back from a record.
+    #[serde(skip, default = "yes")]
+    pub is_recorded: bool,
     /// Absent in a record, where what the nodes have stands in for them.
     #[serde(skip)]
     pub supplies: Option<super::supplies::Supplies>,
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl Request {

@@ -31,7 +31,11 @@ impl Planner<'_> {
         let outdated: Vec<_> = ledger.outdated(objects).map(|entry| &entry.key).collect();
         let refusals: Vec<Blocked> = outdated
             .iter()
-            .filter(|key| key.holds_data() && !self.policy.allow_data_loss)
+            .filter(|key| {
+                !self.policy.allow_data_loss
+                    && (key.holds_data()
+                        || workload.deployed.claim_owners.contains(&(key.kind.clone(), key.name.clone())))
+            })
             .map(|key| Blocked::Pruning(key.to_string()))
             .collect();
         if !refusals.is_empty() {

@@ -32,10 +32,10 @@ pub fn next_stage(desired: &Desired, inventory: &Inventory, policy: &Policy) -> 
         Planner::reconfigure,
         Planner::add_nodes,
         Planner::register,
-        Planner::load_images,
-        Planner::deploy,
         Planner::remove_nodes,
         Planner::record,
+        Planner::load_images,
+        Planner::deploy,
     ];
     let planner = Planner { desired, inventory, policy };
     for rule in rules {
@@ -294,10 +294,12 @@ impl Planner<'_> {
             for BoundVolume { claim, path, .. } in
                 volumes.filter(|volume| volume.node.as_ref().is_none_or(|holder| holder == name))
             {
-                let Some(shape) = node.applied().map(|applied| &applied.setup.container) else { continue };
-                if !self.is_wanted(name) && !shape.is_on_host(path) {
+                // Without a container, a node's mounts are unknown and its volumes are not.
+                let shape = node.applied().map(|applied| &applied.setup.container);
+                if !self.is_wanted(name) && node.is_provisioned() && !shape.is_some_and(|shape| shape.is_on_host(path))
+                {
                     reasons.push(Blocked::BoundVolume { node: name.clone(), claim: claim.clone() });
-                } else if self.needs_new_container(name, node) && !shape.keeps(path) {
+                } else if self.needs_new_container(name, node) && shape.is_some_and(|shape| !shape.keeps(path)) {
                     let what = format!("the volume of the claim `{claim}`");
                     reasons.push(Blocked::OutsideVolumes {
                         action: "replacing the container of",
@@ -389,6 +391,10 @@ impl Planner<'_> {
     }
 
     fn remove_nodes(&self) -> Verdict {
+        // A node that the record lacks is one that an unfinished apply added.
+        if self.desired.request.is_recorded {
+            return Ok(None);
+        }
         let unwanted = |role| {
             self.inventory
                 .nodes

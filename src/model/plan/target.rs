@@ -56,7 +56,7 @@ pub fn balancer_shape(desired: &Desired) -> String {
 
 pub fn record(desired: &Desired) -> Record {
     let (documents, image) = (&desired.first().setup.kubeadm, &desired.first().image);
-    let mut request = crate::model::manifest::Request { supplies: None, ..desired.request.clone() };
+    let mut request = crate::model::manifest::Request { is_recorded: true, supplies: None, ..desired.request.clone() };
     request.spec = containerd::without_secrets(&request.spec);
     Record {
         request,
