@@ -30,29 +30,25 @@ fn fails(cluster: &Cluster, name: &str, image: &str, cause: &str) {
     cluster.kubectl(&format!("delete pod {name} --force")).ok();
 }
 
-/// A registry with a private CA and a password, which serves what the cluster's own holds.
-fn mirror_beside(cluster: &Cluster) -> Container {
-    let (name, network) =
-        (cluster.expand("@-mirror"), cluster.engine("inspect -f {{.HostConfig.NetworkMode}} @-registry"));
-    let (authority, [(certificate, key)]) = certificates([&name]);
-    let config = json!({
-        "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": "/var/lib/registry"}},
-        "http": {"addr": ":5000", "tls": {"certificate": "/etc/distribution/tls.crt", "key": "/etc/distribution/tls.key"}},
-        "auth": {"htpasswd": {"realm": "private", "path": "/etc/distribution/htpasswd"}},
-    });
-    std::fs::create_dir(cluster.path("mirror")).unwrap();
-    for (file, text) in
-        [("config.yml", config.to_string()), ("tls.crt", certificate), ("tls.key", key), ("htpasswd", HTPASSWD.into())]
-    {
-        std::fs::write(cluster.path("mirror").join(file), text).unwrap();
-    }
+/// Two registries with a private CA, which serve what the cluster's own holds. The first takes a password.
+fn mirrors_beside(cluster: &Cluster) -> [Container; 2] {
+    let network = cluster.engine("inspect -f {{.HostConfig.NetworkMode}} @-registry");
+    let (locked, open) = (cluster.expand("@-locked"), cluster.expand("@-open"));
+    let (authority, [of_locked, of_open]) = certificates([&locked, &open]);
     std::fs::write(cluster.path("ca.pem"), authority).unwrap();
-    let mounts = format!(
-        "-v rkind_@_registry:/var/lib/registry:ro -v {}:/etc/distribution:ro",
-        cluster.path("mirror").display()
-    );
-    Container::run(&name, &cluster.expand(&format!("--network {network} {mounts} {}", rkind::model::images::REGISTRY)))
+    let login = json!({"auth": {"htpasswd": {"realm": "private", "path": "/etc/distribution/htpasswd"}}});
+    [(locked, of_locked, login), (open, of_open, json!({}))].map(|(name, (certificate, key), mut config)| {
+        config["version"] = "0.1".into();
+        config["storage"] = json!({"filesystem": {"rootdirectory": "/var/lib/registry"}});
+        config["http"] = json!({"addr": ":5000", "tls": {"certificate": "/etc/distribution/tls.crt", "key": "/etc/distribution/tls.key"}});
+        let folder = cluster.path(&name);
+        std::fs::create_dir(&folder).unwrap();
+        for (file, text) in [("config.yml", config.to_string()), ("tls.crt", certificate), ("tls.key", key), ("htpasswd", HTPASSWD.into())] {
+            std::fs::write(folder.join(file), text).unwrap();
+        }
+        let mounts = format!("-v rkind_@_registry:/var/lib/registry:ro -v {}:/etc/distribution:ro", folder.display());
+        Container::run(&name, &cluster.expand(&format!("--network {network} {mounts} {}", rkind::model::images::REGISTRY)))
+    })
 }
 
 #[test]
@@ -75,39 +71,32 @@ fn pods_pull_from_the_local_registry_a_private_mirror_and_a_cache() {
     );
     assert_eq!(cluster.engine("port @-registry"), format!("5000/tcp -> 127.0.0.1:{port}"));
 
-    let mirror = mirror_beside(&cluster);
-    let host = format!("{}:5000", mirror.0);
+    let [locked, open] = mirrors_beside(&cluster);
+    let host = format!("{}:5000", locked.0);
     fails(&cluster, "untrusted", &format!("{host}/team/app:1"), "unknown authority");
     std::fs::write(cluster.path("password"), "hunter2\r\n").unwrap();
-    let registries = json!([
-        {"host": "mirrored.invalid", "mirrors": [format!("https://{host}")]},
-        {"host": "cached.invalid", "mirrors": [format!("https://{host}")], "cache": true},
-        {"host": host, "username": "me", "passwordFrom": "password"},
-    ]);
-    let private = json!({"registries": registries, "certificateAuthorities": ["ca.pem"]});
-    cluster.change(&with(private.clone()));
+    let mirrored = json!({"host": "mirrored.invalid", "mirrors": [format!("https://{host}")]});
+    let login = json!({"host": host, "username": "me", "passwordFrom": "password"});
+    cluster.change(&with(json!({"registries": [mirrored, login], "certificateAuthorities": ["ca.pem"]})));
     runs(&cluster, "mirrored", "mirrored.invalid/team/app:1");
     assert!(!cluster.rkind("get cluster @ -o yaml").ok().contains("hunter2"));
+    drop(locked);
 
     // A new cluster fills the cache, and the one after it downloads no layer.
+    let host = format!("{}:5000", open.0);
+    let cached = json!({"host": "cached.invalid", "mirrors": [format!("https://{host}")], "cache": true});
     let user = Cluster::running(
         "cached",
-        &json!({"registries": registries.to_string().replace("\"password\"", &json!(cluster.path("password")).to_string()).parse::<Value>().unwrap(), "certificateAuthorities": [cluster.path("ca.pem")]}),
+        &json!({"registries": [cached], "certificateAuthorities": [cluster.path("ca.pem")]}),
     );
     runs(&user, "first", "cached.invalid/team/app:1");
     user.rkind("delete cluster @").ok();
-    let downloads = || {
-        engine(&format!("logs {}", mirror.0))
-            .stdout
-            .lines()
-            .filter(|line| line.contains("GET /v2/team/app/blobs/"))
-            .count()
-    };
+    let downloads = || engine(&format!("logs {}", open.0)).stdout.matches("GET /v2/team/app/blobs/").count();
     let before = downloads();
     user.heal();
     runs(&user, "second", "cached.invalid/team/app:1");
-    assert!(before > 0 && downloads() == before, "{before} before:\n{}", engine(&format!("logs {}", mirror.0)).stdout);
-    drop(mirror);
+    assert!(before > 0 && downloads() == before);
+    drop(open);
     // Without its upstream the cache cannot start, which must not fail an apply.
     user.engine(&format!("restart {}", user.engine("ps -q --filter name=@-cache-")));
     user.heal();
