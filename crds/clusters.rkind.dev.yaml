@@ -36,6 +36,11 @@ spec:
           spec:
             description: A Kubernetes cluster whose nodes are containers.
             properties:
+              certificateAuthorities:
+                description: "CAs to trust for pulls: PEM files; for the operator, `configmap/NAME` or `secret/NAME`."
+                items:
+                  type: string
+                type: array
               cgroupDriver:
                 description: |-
                   The cgroup driver of the kubelet and containerd. The default is `systemd`, or `cgroupfs`
@@ -65,6 +70,11 @@ spec:
                 description: The node image, in place of `version`.
                 nullable: true
                 type: string
+              images:
+                description: Images of the engine to keep loaded on every node.
+                items:
+                  type: string
+                type: array
               kubeadmConfigPatches:
                 description: Merge patches (RFC 7386), in YAML, for the kubeadm documents of every node.
                 items:
@@ -91,6 +101,11 @@ spec:
                   required:
                   - patch
                   type: object
+                type: array
+              manifests:
+                description: "Objects to keep applied: files and folders; for the operator, `configmap/NAME` or `secret/NAME`."
+                items:
+                  type: string
                 type: array
               networking:
                 description: Addresses, and the components that route them.
@@ -313,6 +328,64 @@ spec:
                 - rule: size(self) == 0 || self.exists(n, n.role == 'control-plane' && (!has(n.replicas) || n.replicas > 0))
                   message: there is no control plane
                 maxItems: 250
+              proxy:
+                description: The nodes' proxy. The default is that of rkind's environment when a container is made.
+                nullable: true
+                properties:
+                  http:
+                    description: The nodes' `HTTP_PROXY`.
+                    nullable: true
+                    type: string
+                  https:
+                    description: The nodes' `HTTPS_PROXY`.
+                    nullable: true
+                    type: string
+                  noProxy:
+                    description: What to reach directly, beside the cluster's own names and ranges.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              registries:
+                description: Mirrors, caches and logins of other registries.
+                items:
+                  properties:
+                    cache:
+                      description: Pull through a cache on the engine, which outlives the cluster. It pulls from the first mirror, if any.
+                      type: boolean
+                    host:
+                      description: The registry, as image names or a mirror's URL spell it, such as `docker.io` or `example.com:5000`.
+                      type: string
+                    mirrors:
+                      description: URLs to try, in order, before the registry itself.
+                      items:
+                        type: string
+                      type: array
+                    passwordFrom:
+                      description: "Where the password is: a file or `env:NAME`; for the operator, `secret/NAME/KEY`."
+                      nullable: true
+                      type: string
+                    username:
+                      description: The user to log in as.
+                      nullable: true
+                      type: string
+                  required:
+                  - host
+                  type: object
+                type: array
+              registry:
+                description: Run a registry that the host pushes to and pods pull from.
+                nullable: true
+                properties:
+                  port:
+                    description: The port on the host's loopback. The host pushes to `localhost:PORT/name`, and pods pull the same name.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - port
+                type: object
               runtimeConfig:
                 additionalProperties:
                   type: string

@@ -1,7 +1,7 @@
 //! A lock on the engine, which needs no image and frees soon after its holder dies.
 //!
 //! Creating a volume whose name exists returns the first creator's labels, which makes it a
-//! compare-and-swap. The holder creates the next numbered volume every second, and removes the last.
+//! compare-and-swap. The holder creates the next numbered volume every two seconds, and removes the last.
 //! Whoever sees the number stand still takes the next one for itself. No clocks are compared.
 
 use std::time::Duration;
@@ -14,8 +14,8 @@ use super::labels::{self, Purpose};
 use super::progress::Progress;
 use super::{Error, Result, random_id};
 
-const RENEWAL: Duration = Duration::from_secs(1);
-const EXPIRY: Duration = Duration::from_secs(5);
+const RENEWAL: Duration = Duration::from_secs(2);
+const EXPIRY: Duration = Duration::from_secs(6);
 
 #[derive(Clone)]
 struct Lease {

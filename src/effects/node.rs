@@ -126,6 +126,7 @@ impl Node<'_> {
             self.await_boot().await?;
             let started = start_time(&self.state().await?);
             loop {
+                let began = tokio::time::Instant::now();
                 self.check_alive(started).await?;
                 let report = self
                     .script(include_str!("scripts/crashes.sh"), &[], &[])
@@ -139,7 +140,8 @@ impl Node<'_> {
                         log: log.to_owned(),
                     });
                 }
-                tokio::time::sleep(Duration::from_secs(3)).await;
+                // On a slow host, looking must not take the CPU from what is looked at.
+                tokio::time::sleep(Duration::from_secs(3).max(began.elapsed() * 15)).await;
             }
         };
         watch.await.unwrap_or_else(|error| error)

@@ -6,12 +6,13 @@ use super::progress::Activity;
 use super::{Error, Result};
 
 const PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// Repeats `attempt` until it succeeds or fails for good, and shows what it is waiting for.
 pub async fn persist<T>(activity: &Activity, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let began = tokio::time::Instant::now();
     loop {
+        let tried = tokio::time::Instant::now();
         match attempt().await {
             Err(error) if error.may_pass() && began.elapsed() < Duration::from_secs(10) => {
                 activity.passing_detail(error)
@@ -19,7 +20,9 @@ pub async fn persist<T>(activity: &Activity, mut attempt: impl AsyncFnMut() -> R
             Err(error) if error.may_pass() => activity.detail(error),
             outcome => return outcome,
         }
-        tokio::time::sleep((began.elapsed() / 50).clamp(PAUSE, LONGEST_PAUSE)).await;
+        // A quick start is asked often, and a slow host is left to work.
+        let waited = tried - began;
+        tokio::time::sleep((waited / 50).max(tried.elapsed().min(waited / 10)).clamp(PAUSE, LONGEST_PAUSE)).await;
     }
 }
 

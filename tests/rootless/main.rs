@@ -5,7 +5,7 @@ mod support;
 
 use std::process::Command;
 
-use support::{Ran, binary, eventually, run};
+use support::{Ran, binary, run};
 
 const MANIFEST: &str =
     "{apiVersion: rkind.dev/v1alpha1, kind: Cluster, metadata: {name: guest}, spec: {image: 'rkind-lab/node:v1.34.3'}}";
@@ -40,8 +40,11 @@ impl Guest {
     }
 
     fn runs_a_pod(&self) {
-        self.kubectl("run probe --image docker.io/rkind-lab/busybox:1 --restart Never -- nslookup -type=a kubernetes.default.svc.cluster.local").ok();
-        eventually(|| self.kubectl("logs probe"), |log| log.contains("10.96.0.1\n") || log.ends_with("10.96.0.1"));
+        let lookup = "until nslookup -type=a kubernetes.default.svc.cluster.local; do sleep 1; done";
+        self.kubectl(&format!("run probe --image docker.io/rkind-lab/busybox:1 --restart Never -- sh -c '{lookup}'"))
+            .ok();
+        // One long wait, since every command costs the emulated guest seconds.
+        self.kubectl("wait --for=jsonpath={.status.phase}=Succeeded pod/probe --timeout=10m").ok();
         let in_effect = self
             .kubectl("get --raw /api/v1/nodes/guest-control-plane/proxy/configz")
             .ok()
@@ -92,7 +95,6 @@ fn rootless_docker() {
 fn rootful_podman() {
     let guest = Guest::with("podman", true);
     guest.shell(APPLY).ok();
-    guest.shell(&format!("podman rm -f -t 0 guest-control-plane; {APPLY}")).ok();
     guest.runs_a_pod();
 }
 

@@ -93,6 +93,7 @@ impl Stage<'_> {
 
     async fn ensure_cache(&self, name: &str) -> Result<()> {
         let Some(image) = &self.birth(name).cache else { return Ok(()) };
+        let _turn = self.cache_turn.lock().await;
         cache::ensure(
             self.engine,
             self.cluster(),

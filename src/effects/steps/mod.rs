@@ -44,6 +44,8 @@ pub struct Stage<'a> {
     authority: OnceCell<Authority>,
     kube: OnceCell<Kube>,
     early_kube: OnceCell<Kube>,
+    /// One node fills a missing cache, and the others then find it.
+    cache_turn: tokio::sync::Mutex<()>,
 }
 
 impl<'a> Stage<'a> {
@@ -67,6 +69,7 @@ impl<'a> Stage<'a> {
             authority: OnceCell::new(),
             kube: OnceCell::new(),
             early_kube: OnceCell::new(),
+            cache_turn: Default::default(),
         }
     }
 
