@@ -76,6 +76,7 @@ pub(super) fn from_volumes<'a>(volumes: impl Iterator<Item = &'a Volume> + Clone
         let purpose = Purpose::of(&volume.labels);
         inventory.identity =
             inventory.identity.take().or(labels::from_json(&volume.name, &volume.labels, labels::IDENTITY)?);
+        inventory.is_locked |= purpose == Some(Purpose::Lock);
         inventory.has_record_volume |= purpose == Some(Purpose::Record);
         if purpose == Some(Purpose::Scratch) {
             inventory.scratch = Some(volume.labels.get(labels::RUN).cloned().unwrap_or_default());

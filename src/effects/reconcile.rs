@@ -80,17 +80,22 @@ pub async fn apply(engine: &Engine, request: &Request, options: &Options, progre
         let mut run = Run::new(engine, request, options);
         let assessment = run.assess().await?.with_dns(engine).await;
         assessment.warnings.iter().for_each(|warning| progress.report(Event::Problem(warning.clone())));
-        if assessment.is_settled() {
+        let is_locked = assessment.observation.inventory.is_locked;
+        if assessment.is_settled() && !is_locked {
             return Ok(Outcome { assessment, steps: Vec::new() });
         }
-        lease::hold(
+        let outcome = lease::hold(
             engine,
             &lease::cluster_key(&request.name),
             &request.name,
             progress,
             run.converge(options, progress),
         )
-        .await
+        .await?;
+        if is_locked {
+            lease::clear_stale(engine, &request.name, progress).await?;
+        }
+        Ok(outcome)
     };
     within(options.timeout, progress, Box::pin(work)).await
 }

@@ -26,6 +26,8 @@ pub struct Inventory {
     pub generation: u32,
     /// A restore that was cut short left objects of another generation.
     pub has_leftovers: bool,
+    /// A run holds a lock for it, or was killed while it did.
+    pub is_locked: bool,
     pub has_record_volume: bool,
     pub record: Option<Record>,
     pub nodes: BTreeMap<String, Node>,

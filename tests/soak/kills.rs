@@ -1,5 +1,6 @@
 //! Kills rkind at random moments. `SOAK_SEED` and `SOAK_KILLS` vary it.
 
+use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -9,14 +10,17 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 use crate::setting;
 use crate::support::{Background, Cluster, engine_objects, shape};
 
-/// Returns whether the command was still running when the moment came.
-fn kill_within(cluster: &Cluster, line: &str, limit: Duration, random: &mut TestRng) -> bool {
-    let moment = limit.mul_f64(random.random_range(0.02..0.95));
-    let mut child = Background(cluster.command(line).stderr(Stdio::null()).spawn().unwrap());
+/// Kills the command within `window` of its first step, and returns whether it was still running.
+fn kill_within(cluster: &Cluster, line: &str, window: Duration, random: &mut TestRng) -> bool {
+    let moment = window.mul_f64(random.random_range(0.0..1.0));
+    let mut child = Background(cluster.command(line).stderr(Stdio::piped()).spawn().unwrap());
+    let mut lines = BufReader::new(child.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    // Waiting for a dead run's lock is no step.
+    let first = lines.find(|line| line.ends_with(" ...") && !line.contains("another rkind"));
     std::thread::sleep(moment);
     let ended = child.0.try_wait().unwrap();
-    eprintln!("`{line}` after {moment:.1?}: {}", if ended.is_some() { "had ended" } else { "killed" });
-    assert!(ended.is_none_or(|status| status.success()));
+    eprintln!("{moment:.1?} after {first:?}: {}", if ended.is_some() { "had ended" } else { "killed" });
+    assert!(ended.is_none_or(|status| status.success()), "{:#?}", lines.collect::<Vec<_>>());
     ended.is_none()
 }
 
@@ -24,25 +28,21 @@ fn kill_within(cluster: &Cluster, line: &str, limit: Duration, random: &mut Test
 fn a_kill_at_any_moment_loses_and_leaks_nothing() {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[setting("SOAK_SEED", 1); 32]);
     let (before, cluster) = (engine_objects(), Cluster::named("soak"));
-    let shapes = [shape(1, 0), shape(1, 2), shape(3, 2), shape(3, 0), shape(1, 0)];
-
-    // A first round without kills measures how long each operation takes here.
-    let timed = |line: &str| {
-        let began = Instant::now();
-        cluster.rkind(line).ok();
-        began.elapsed()
-    };
-    let limits = shapes.each_ref().map(|spec| {
-        cluster.write(spec);
-        timed("apply -f cluster.yaml")
-    });
-    let deletion = timed("delete cluster @");
+    // Each window is a share of the time that a create takes here.
+    let shapes = [(shape(1, 0), 0.8), (shape(1, 2), 0.2), (shape(3, 2), 1.0), (shape(3, 0), 0.1), (shape(1, 0), 0.5)];
+    cluster.write(&shape(1, 0));
+    let began = Instant::now();
+    cluster.rkind("apply -f cluster.yaml").ok();
+    let create = began.elapsed();
+    cluster.rkind("delete cluster @").ok();
 
     let mut kills = 0;
     while kills < setting("SOAK_KILLS", 30) {
-        for (index, (spec, limit)) in shapes.iter().zip(limits).enumerate() {
+        for (index, (spec, share)) in shapes.iter().enumerate() {
             cluster.write(spec);
-            kills += u8::from(kill_within(&cluster, "apply -f cluster.yaml", limit, &mut random));
+            // The run that takes over from a killed one is killed too.
+            let kill = |_: &u8| kill_within(&cluster, "apply -f cluster.yaml", create.mul_f64(*share), &mut random);
+            kills += (0..4).take_while(kill).count();
             cluster.heal();
             if index == 0 {
                 cluster.store_data("@-control-plane");
@@ -62,9 +62,9 @@ fn a_kill_at_any_moment_loses_and_leaks_nothing() {
                 "{objects:#?}"
             );
         }
-        kills += u8::from(kill_within(&cluster, "delete cluster @", deletion, &mut random));
+        kills += usize::from(kill_within(&cluster, "delete cluster @", create / 30, &mut random));
         cluster.rkind("delete cluster @").ok();
-        kills += u8::from(kill_within(&cluster, "apply -f cluster.yaml", limits[0] / 3, &mut random));
+        kills += usize::from(kill_within(&cluster, "apply -f cluster.yaml", create / 10, &mut random));
         cluster.rkind("delete cluster @").ok();
         cluster.assert_gone();
         assert_eq!(engine_objects(), before);
