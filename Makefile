@@ -1,13 +1,13 @@
 # Each target that needs an engine uses the one that answers, or else sets up the lab.
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
-SCRIPTS := .ci/run lab/lab lab/vm lab/build-image lab/with-engine lab/tools lab/demo $(wildcard lab/node/usr/local/bin/* src/effects/scripts/*.sh) \
+SCRIPTS := .ci/run lab/lab lab/vm lab/build-image lab/build-engine lab/engine/dockerd-entrypoint.sh lab/with-engine lab/tools lab/demo $(wildcard lab/node/usr/local/bin/* src/effects/scripts/*.sh) \
 	$(addprefix lab/pods/,coredns etcd kindnet local-path)
 PYTHON := lab/time-to-usable lab/bench
 # The lab has no route out, so everything is built before it is entered.
 ON_ENGINE = cargo test --locked --no-run --test $(1) && lab/with-engine sh -c \
 	'cargo test --offline --test $(1) -- --test-threads 1 $${RKIND_LAB:+--include-ignored} $(ONLY)'
 
-.PHONY: demo test lint test-offline test-clusters soak test-versions test-rootless bench generate
+.PHONY: demo test lint test-offline test-clusters soak test-versions test-rootless test-scale-out bench generate
 
 demo:
 	cargo build --locked
@@ -18,7 +18,8 @@ test: lint test-offline test-clusters
 lint:
 	lab/tools shellcheck ruff mypy helm actionlint
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test clusters --test soak --test versions --test rootless -- -D warnings
+	cargo clippy --locked --all-targets --test clusters --test soak --test versions --test rootless \
+		--test scale_out -- -D warnings
 	shellcheck $(SCRIPTS)
 	ruff check --no-cache $(PYTHON)
 	ruff format --no-cache --check --line-length 120 $(PYTHON)
@@ -46,6 +47,12 @@ test-rootless:
 	lab/lab image 1.34.3
 	lab/vm up
 	cargo test --locked --release --test rootless -- --test-threads 1 $(ONLY); code=$$?; lab/vm down; exit $$code
+
+test-scale-out: export RKIND_LAB = 1
+test-scale-out: export LAB_VERSIONS = 1.33.4 engine
+test-scale-out:
+	lab/tools helm
+	$(call ON_ENGINE,scale_out)
 
 bench: export RKIND_LAB = 1
 bench: export LAB_VERSIONS = 1.34.3-slow

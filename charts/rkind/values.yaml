@@ -5,7 +5,18 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Nodes are privileged containers: whoever may create a Cluster is root on this engine.
+# Where resources may run their nodes. These are privileged, so whoever may create a Cluster is root there.
+#   default   on `engine` below. Without this word, nothing is mounted from any host.
+#   remote    on an endpoint that the resource names
+#   pod       in a pod of the resource's own, on the management cluster's nodes
+engines: [default]
+
+enginePods:
+  # The default is the official docker:dind.
+  image: ""
+  # More flags for dockerd, such as --registry-mirror=https://mirror.example.
+  args: []
+
 engine:
   # The engine's socket, on the node that runs the operator. Unused with `endpoint`.
   socket: /var/run/docker.sock

@@ -16,6 +16,11 @@ use crate::model::manifest::{Origin, Request};
 use crate::model::plan::Step;
 use crate::model::{names, status};
 
+/// The cluster runs, and only the kubeconfig could not be written.
+#[derive(Debug, thiserror::Error)]
+#[error("the cluster is ready, but its credentials are not saved")]
+pub(super) struct Unsaved;
+
 /// Each takes about two cores while it starts.
 fn concurrent_clusters(engine: &Engine) -> usize {
     usize::try_from(engine.host.cpus).unwrap_or(0).max(3)
@@ -75,7 +80,8 @@ impl App {
             return Ok(());
         }
         let is_new = outcome.steps.contains(&Step::Bootstrap);
-        kubeconfig.merge(name, &clusters::credentials(engine, name, Reach::Host).await?, is_new).await?;
+        let credentials = clusters::credentials(engine, name, Reach::Host).await?;
+        kubeconfig.merge(name, &credentials, is_new).await.context(Unsaved)?;
         let summary = match outcome.steps.is_empty() {
             true => "ready, unchanged".to_owned(),
             false => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::model::api::EngineKind;
 use crate::model::manifest::DEFAULT_NAME;
 use crate::model::version::Version;
 
@@ -342,6 +343,15 @@ pub struct Operator {
     /// Let resources mount this path of the engine's host, and what lies below it
     #[arg(long, value_name = "PATH")]
     pub allow_host_path: Vec<PathBuf>,
+    /// The engines that resources may choose: default, remote, pod
+    #[arg(long, value_name = "KINDS", value_delimiter = ',', default_value = "default", value_parser = engine_kind)]
+    pub engines: Vec<EngineKind>,
+    /// The image of engine pods
+    #[arg(long, value_name = "IMAGE", default_value = crate::model::engine_pod::DEFAULT_IMAGE)]
+    pub engine_image: String,
+    /// A further flag for the dockerd of engine pods
+    #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
+    pub engine_arg: Vec<String>,
     /// Set this operator's clusters apart from those of others on the same engine
     #[arg(long, value_name = "NAME")]
     pub instance: Option<String>,
@@ -427,4 +437,8 @@ pub struct SnapshotName {
     pub cluster: String,
     /// The snapshot's name
     pub snapshot: String,
+}
+
+fn engine_kind(word: &str) -> serde_json::Result<EngineKind> {
+    serde_json::from_value(word.into())
 }

@@ -5,11 +5,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::join_all;
 
+use super::apply::Unsaved;
 use super::args::{CreateCluster, Delete, DeleteTarget, Input, KubeconfigFlag};
 use super::{App, Reported};
+use crate::effects::engine::Engine;
 use crate::effects::kubeconfig::Kubeconfig;
 use crate::effects::reconcile::{self, Options};
-use crate::effects::{Error, clusters, observe};
+use crate::effects::{Error, clusters, logs, observe};
 use crate::model::manifest::{Dialect, Origin, Request};
 use crate::model::problem::has_errors;
 use crate::model::validate;
@@ -59,12 +61,30 @@ impl App {
         let outcome = self.converge(engine, &request, origin.as_ref(), &options, &kubeconfig).await;
         if let Err(error) = outcome {
             self.console.error(&error);
-            if !arguments.retain {
+            if !arguments.retain && !error.is::<Unsaved>() {
+                if matches!(error.downcast_ref(), Some(Error::Died { .. } | Error::Crashing { .. })) {
+                    self.save_evidence(engine, name).await;
+                }
                 clusters::discard(engine, name, options.fresh.as_deref(), &self.console.progress(name, None)).await?;
             }
             bail!(Reported);
         }
         Ok(())
+    }
+
+    /// The logs would go with the nodes.
+    async fn save_evidence(&self, engine: &Engine, name: &str) {
+        let save = async {
+            let folder = tempfile::Builder::new().prefix("rkind-logs-").tempdir()?.keep();
+            logs::export(engine, name, &folder, &self.version(false)).await?;
+            anyhow::Ok(folder)
+        };
+        match save.await {
+            Ok(folder) => {
+                self.console.warning(&format!("the nodes are deleted; their logs are in `{}`", folder.display()))
+            }
+            Err(error) => self.console.error(&error),
+        }
     }
 
     pub(super) async fn delete(&self, arguments: &Delete) -> Result<()> {

@@ -67,6 +67,10 @@ pub fn main() -> ExitCode {
                 app.console.error(&error);
                 failure
             }),
+            error = app.silent_engine(), if !matches!(&cli.command, Command::Apply(apply) if apply.watch) => {
+                app.console.error(&error);
+                failure
+            }
             () = interruption(), if !matches!(cli.command, Command::Operator(_)) => {
                 app.console.warning("interrupted; what was made remains: `rkind apply` finishes it, and `rkind delete` removes it");
                 INTERRUPTED
@@ -101,6 +105,15 @@ async fn interruption() {
 impl App {
     async fn engine(&self) -> Result<&Engine> {
         Ok(self.engine.get_or_try_init(Engine::connect).await?)
+    }
+
+    async fn silent_engine(&self) -> anyhow::Error {
+        loop {
+            match self.engine.get() {
+                Some(engine) => return engine.silence().await.into(),
+                None => tokio::time::sleep(std::time::Duration::from_secs(5)).await,
+            }
+        }
     }
 
     /// Returns the exit code.
@@ -170,7 +183,15 @@ impl KubeconfigFlag {
 impl args::Operator {
     fn config(&self) -> operator::Config {
         operator::Config {
-            permissions: Permissions { instance: self.instance.clone(), host_paths: self.allow_host_path.clone() },
+            permissions: Permissions {
+                instance: self.instance.clone(),
+                host_paths: self.allow_host_path.clone(),
+                engines: self.engines.clone(),
+            },
+            engine_pods: crate::model::engine_pod::Settings {
+                image: self.engine_image.clone(),
+                arguments: self.engine_arg.clone(),
+            },
             concurrent_creates: self.concurrent_creates.get(),
             lease: self.leader_election.clone(),
             listen: self.listen,

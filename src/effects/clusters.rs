@@ -30,6 +30,13 @@ pub struct Member {
     api: Option<std::net::SocketAddr>,
 }
 
+impl Member {
+    /// kind's own nodes do not say when they have booted, and kind has waited for that.
+    pub(super) async fn await_boot(&self, engine: &Engine) -> Result<()> {
+        if self.version.is_some() { Node { engine, name: &self.name }.await_boot().await } else { Ok(()) }
+    }
+}
+
 /// The containers of one cluster, or of all, by name.
 pub async fn members(engine: &Engine, cluster: Option<&str>) -> Result<Vec<Member>> {
     let selector =
@@ -233,12 +240,10 @@ pub async fn credentials(engine: &Engine, cluster: &str, reach: Reach) -> Result
         .ok_or_else(unfinished)?;
     let holder = members.iter().find(|member| member.role.is_none()).unwrap_or(first);
     let server = match (reach, inventory.foreign) {
-        (Reach::Network, true) => Some(Server { url: format!("https://{}:6443", holder.name), tls_name: None }),
-        (Reach::Network, false) => {
-            Some(Server { url: format!("https://{}", names::api_endpoint(cluster)), tls_name: None })
-        }
+        (Reach::Network, true) => Some(Server::at(format!("https://{}:6443", holder.name))),
+        (Reach::Network, false) => Some(Server::at(format!("https://{}", names::api_endpoint(cluster)))),
         (Reach::Address, _) => Server::at_fixed_address(&inventory),
-        (Reach::Host, true) => holder.api.map(|address| Server { url: format!("https://{address}"), tls_name: None }),
+        (Reach::Host, true) => holder.api.map(|address| Server::at(format!("https://{address}"))),
         (Reach::Host, false) => Server::locate(&engine.host, &inventory).await,
     };
     let server = server.ok_or_else(|| {

@@ -46,12 +46,20 @@ impl Error {
         let fix = match self {
             Self::Failed { fix, .. } => fix,
             Self::Blocked(reasons) => reasons.first()?.fix(),
-            Self::RolledBack { .. } => "the cluster runs as before; correct the manifest and apply it again",
+            Self::RolledBack { .. } => {
+                "correct the manifest and apply it again; nodes that changed before this one keep the change, and an upgrade of theirs is undone only by restoring a snapshot"
+            }
             Self::Timeout { .. } => "apply again to carry on, with a longer `--timeout` if the host is slow",
             Self::Invalid(_) | Self::Host(_) | Self::NotYet(_) => return None,
-            Self::Died { log, .. } => known_cause(log).unwrap_or("check that the image is a kind node image, and run `rkind doctor`; the container is kept, with its log"),
-            Self::Crashing { log, .. } => known_cause(log).unwrap_or("check the patches and feature gates that reach this component"),
-            Self::Engine { .. } | Self::Api { .. } | Self::Io { .. } | Self::Command { .. } => known_cause(&self.to_string())?,
+            Self::Died { log, .. } => {
+                known_cause(log).unwrap_or("check that the image is a kind node image, and run `rkind doctor`")
+            }
+            Self::Crashing { log, .. } => {
+                known_cause(log).unwrap_or("check the patches and feature gates that reach this component")
+            }
+            Self::Engine { .. } | Self::Api { .. } | Self::Io { .. } | Self::Command { .. } => {
+                known_cause(&self.to_string())?
+            }
         };
         Some(fix.to_owned()).filter(|fix| !fix.is_empty())
     }
@@ -82,7 +90,11 @@ impl Error {
 }
 
 fn known_cause(text: &str) -> Option<&'static str> {
-    const CAUSES: [(&str, &str); 8] = [
+    const CAUSES: [(&str, &str); 9] = [
+        (
+            "`mirrors` cannot be set when",
+            "move the patch of `registry.mirrors` to `registries`, which suits every containerd",
+        ),
         ("no space left on device", "free some space on the engine's disk, then apply again"),
         ("too many open files", "raise `fs.inotify.max_user_instances`; `rkind doctor` says to what"),
         ("needs to be delegated", "delegate the controller; `rkind doctor` says where it is lost"),

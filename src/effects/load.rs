@@ -38,12 +38,11 @@ pub async fn targets(engine: &Engine, cluster: &str, only: &[String]) -> Result<
         return Err(Error::failed(format!("unknown node: {unknown:?}"), suggest(unknown, &known)));
     }
     nodes.retain(|node| only.is_empty() || only.contains(&node.name));
-    match nodes.iter().find(|node| node.state != State::Running) {
-        Some(node) => {
-            Err(Error::failed(format!("`{}` is not running", node.name), format!("run `rkind start {cluster}`")))
-        }
-        None => Ok(nodes.into_iter().map(|node| node.name).collect()),
+    if let Some(node) = nodes.iter().find(|node| node.state != State::Running) {
+        return Err(Error::failed(format!("`{}` is not running", node.name), format!("run `rkind start {cluster}`")));
     }
+    try_join_all(nodes.iter().map(|node| node.await_boot(engine))).await?;
+    Ok(nodes.into_iter().map(|node| node.name).collect())
 }
 
 /// An image on the engine.

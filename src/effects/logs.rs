@@ -43,7 +43,7 @@ fn save(path: &Path, text: &str) -> Result<()> {
     write.doing(format_args!("write `{}`", path.display()))
 }
 
-async fn of_node(engine: &Engine, Member { name, state, .. }: &Member, parent: &Path) -> Vec<Result<()>> {
+async fn of_node(engine: &Engine, member @ Member { name, state, .. }: &Member, parent: &Path) -> Vec<Result<()>> {
     let folder = parent.join(name);
     let mut outcomes = vec![
         engine.inspect(name).await.and_then(|container| save(&folder.join("inspect.json"), &pretty(&[container]))),
@@ -55,7 +55,9 @@ async fn of_node(engine: &Engine, Member { name, state, .. }: &Member, parent: &
         pod_logs(engine, name, &folder).await,
     ];
     // A node that does not run has no journal to read.
-    for (file, command) in COMMANDS.iter().filter(|_| *state == State::Running) {
+    let booted = tokio::time::timeout(std::time::Duration::from_secs(10), member.await_boot(engine));
+    let has_journal = *state == State::Running && matches!(booted.await, Ok(Ok(())));
+    for (file, command) in COMMANDS.iter().filter(|_| has_journal) {
         outcomes.push(
             engine
                 .exec(name, command, &[])

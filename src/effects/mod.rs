@@ -27,6 +27,7 @@ mod volumes;
 mod workload;
 
 pub use error::{Error, Result};
+pub use pki::engine_keys;
 
 /// Random hexadecimal text, for names that must not collide.
 pub fn random_id() -> String {

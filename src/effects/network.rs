@@ -87,7 +87,11 @@ pub async fn choose(engine: &Engine, cluster: &str, foundation: &Foundation, pro
                 .ok_or_else(|| Error::failed("`networking.nodeSubnet` has no IPv4 range", "add one"))?;
             create(engine, &wanted.name, Some(wanted.v4), wanted.v6, Some(cluster)).await?
         }
-        None => shared(engine, progress).await?,
+        // kind takes no lock of rkind's, and may have made the network meanwhile.
+        None => match shared(engine, progress).await {
+            Err(error) if error.engine_status().is_some() => shared(engine, progress).await?,
+            outcome => outcome?,
+        },
     };
     if foundation.ip_family != IpFamily::Ipv4 && network.v6.is_none() {
         let message =

@@ -191,6 +191,10 @@ async fn read_node(engine: &Engine, node: &mut inventory::Node, is_new: bool) ->
     let applied: Option<inventory::Applied> =
         marks.get(node::APPLIED).map(|text| serde_json::from_str(text).map_err(unreadable)).transpose()?;
     container.started = node::start_time(&state);
+    // The engine's list of containers lags behind an exit.
+    if state.running == Some(false) && container.state != State::Created {
+        container.state = State::Stopped;
+    }
     if let Some(image) = applied.as_ref().and_then(|applied| applied.setup.image.clone()) {
         node.birth.image = image;
     }

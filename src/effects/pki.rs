@@ -12,6 +12,7 @@ use super::{Error, Result};
 
 const AUTHORITIES: [(&str, &str); 3] =
     [("ca", "kubernetes"), ("front-proxy-ca", "front-proxy-ca"), ("etcd/ca", "etcd-ca")];
+const DECADE: Duration = Duration::days(3650);
 const RENEW_WITHIN: Duration = Duration::days(30);
 
 /// The shared files of `/etc/kubernetes/pki`. They are never logged, and kept nowhere but on control planes.
@@ -50,14 +51,8 @@ impl Authority {
     fn complete(mut self) -> Result<Self> {
         for (stem, name) in AUTHORITIES {
             if !self.files.contains_key(&format!("{stem}.crt")) {
-                let mut params = parameters(name, None, Duration::days(3650), &[name])?;
-                params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-                params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-                let key = KeyPair::generate()?;
-                self.files.extend([
-                    (format!("{stem}.crt"), params.self_signed(&key)?.pem()),
-                    (format!("{stem}.key"), key.serialize_pem()),
-                ]);
+                let Certified { certificate, key } = new_authority(name)?;
+                self.files.extend([(format!("{stem}.crt"), certificate), (format!("{stem}.key"), key)]);
             }
         }
         if !self.files.contains_key("sa.key") {
@@ -85,11 +80,8 @@ impl Authority {
     }
 
     pub fn client(&self, name: &str, group: &str, lifetime: Duration) -> Result<Certified> {
-        let issuer = Issuer::from_ca_cert_pem(self.certificate(), KeyPair::from_pem(self.file("ca.key"))?)?;
-        let mut params = parameters(name, Some(group), lifetime, &[])?;
-        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
-        let key = KeyPair::generate()?;
-        Ok(Certified { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+        let params = parameters(name, Some(group), lifetime, &[])?;
+        sign(self.certificate(), self.file("ca.key"), params, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
     /// A bootstrap token that is as secret as the CA's key, and needs no storing.
@@ -105,6 +97,37 @@ impl Authority {
             .unwrap_or_default();
         format!("sha256:{}", hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &public_key)))
     }
+}
+
+fn new_authority(name: &str) -> Result<Certified> {
+    let mut params = parameters(name, None, DECADE, &[name])?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    let key = KeyPair::generate()?;
+    Ok(Certified { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+}
+
+fn sign(ca: &str, ca_key: &str, mut params: CertificateParams, usage: ExtendedKeyUsagePurpose) -> Result<Certified> {
+    let (issuer, key) = (Issuer::from_ca_cert_pem(ca, KeyPair::from_pem(ca_key)?)?, KeyPair::generate()?);
+    params.extended_key_usages.push(usage);
+    Ok(Certified { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+}
+
+/// The keys of one engine at `host` and of its one client. The CA's own key is dropped, so it signs nothing more.
+pub fn engine_keys(host: &str) -> Result<Files> {
+    let ca = new_authority("rkind-engine")?;
+    let issue = |name, hosts, usage| sign(&ca.certificate, &ca.key, parameters(name, None, DECADE, hosts)?, usage);
+    let hosts = [host];
+    let server = issue("engine", &hosts, ExtendedKeyUsagePurpose::ServerAuth)?;
+    let client = issue("operator", &[], ExtendedKeyUsagePurpose::ClientAuth)?;
+    let files = [
+        ("ca.crt", ca.certificate),
+        ("server.crt", server.certificate),
+        ("server.key", server.key),
+        ("tls.crt", client.certificate),
+        ("tls.key", client.key),
+    ];
+    Ok(files.map(|(name, text)| (name.to_owned(), text)).into())
 }
 
 /// A self-signed certificate such as the kubelet would make, without its two RSA keys.

@@ -1,14 +1,13 @@
 //! What the engine would reject late or obscurely, checked before anything is changed.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 
 use bollard::models::{ContainerSummary, HostConfig, Mount, MountType};
 use futures::future::try_join_all;
 
-use super::engine::{Engine, container_name};
+use super::engine::{Engine, belongs_to, container_name};
 use super::progress::{Event, Progress};
-use super::{Error, Result, doctor, labels, ports};
+use super::{Error, Result, doctor, ports};
 use crate::model::desired::Desired;
 use crate::model::diagnosis::{Verdict, diagnose};
 use crate::model::inventory::{Inventory, State};
@@ -53,12 +52,8 @@ pub async fn check(
         .filter(|finding| finding.verdict == Verdict::Warning)
         .for_each(|finding| progress.report(Event::Warning(finding.to_string())));
 
-    let is_ours = |container: &ContainerSummary| {
-        container.labels.as_ref().and_then(|all| all.get(labels::CLUSTER)).is_some_and(|name| name == desired.name())
-    };
-    let (own, strangers): (Vec<_>, Vec<_>) = containers.into_iter().partition(is_ours);
-    let mut problems = taken_names(desired, &strangers);
-    problems.extend(taken_ports(engine, desired, inventory, &own, &strangers));
+    let mut problems = taken_names(desired, &containers);
+    problems.extend(taken_ports(engine, desired, inventory, &containers));
     if desired.request.dialect == Dialect::Manifest {
         problems.extend(missing_paths.iter().map(|(field, path)| {
             field.error(format!("`{path}` does not exist on the engine's host"), "create it, or correct the path")
@@ -73,7 +68,7 @@ pub async fn check(
     Ok(())
 }
 
-fn taken_names(desired: &Desired, strangers: &[ContainerSummary]) -> Vec<Problem> {
+fn taken_names(desired: &Desired, containers: &[ContainerSummary]) -> Vec<Problem> {
     let wanted = |name: &&str| {
         desired.node(name).is_some()
             || *name == names::balancer(desired.name())
@@ -83,26 +78,15 @@ fn taken_names(desired: &Desired, strangers: &[ContainerSummary]) -> Vec<Problem
         Field::at(names::NAME_FIELD)
             .error(format!("another container is named `{name}`"), "remove it, or choose another name")
     };
-    strangers.iter().map(container_name).filter(wanted).map(problem).collect()
-}
-
-fn publishes(container: &ContainerSummary, wanted: &HostPort) -> bool {
-    container.ports.iter().flatten().any(|port| {
-        let address =
-            port.ip.as_deref().and_then(|ip| ip.parse().ok()).unwrap_or(std::net::Ipv4Addr::UNSPECIFIED.into());
-        let same_protocol =
-            port.typ.is_some_and(|protocol| protocol.to_string().eq_ignore_ascii_case(&wanted.protocol.to_string()));
-        same_protocol
-            && port.public_port.is_some_and(|port| wanted.clashes_with(&HostPort { address, port, ..wanted.clone() }))
-    })
+    let strangers = containers.iter().filter(|container| !belongs_to(container, desired.name()));
+    strangers.map(container_name).filter(wanted).map(problem).collect()
 }
 
 fn taken_ports(
     engine: &Engine,
     desired: &Desired,
     inventory: &Inventory,
-    own: &[ContainerSummary],
-    strangers: &[ContainerSummary],
+    containers: &[ContainerSummary],
 ) -> Vec<Problem> {
     let mut request = desired.request.clone();
     let is_down = inventory.endpoint_holder().is_none_or(|(container, _)| container.state != State::Running);
@@ -110,17 +94,7 @@ fn taken_ports(
         request.spec.networking.api_server_port = identity.api_port.into();
     }
     let problem = |(field, port): (Field, HostPort)| {
-        let is_own = own
-            .iter()
-            .flat_map(|container| container.ports.iter().flatten())
-            .any(|published| published.public_port == Some(port.port));
-        let holder = match strangers.iter().find(|container| publishes(container, &port)) {
-            Some(container) => format!("the container `{}`", container_name(container)),
-            None if !is_own && ports::is_held(engine, SocketAddr::new(port.address, port.port), port.protocol) => {
-                "another program".into()
-            }
-            None => return None,
-        };
+        let holder = ports::holder(engine, desired.name(), &port, containers)?;
         Some(field.error(
             format!("host port {}/{} for {} is held by {holder}", port.port, port.protocol, port.holder),
             "stop the holder, or choose another port",

@@ -14,7 +14,7 @@ use crate::model::desired::{Desired, Images};
 use crate::model::manifest::Request;
 use crate::model::plan::{self, Plan, Policy, Step};
 use crate::model::problem::{Problem, has_errors};
-use crate::model::status;
+use crate::model::{placement, status};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -132,6 +132,10 @@ impl<'a> Run<'a> {
     }
 
     async fn assess(&mut self) -> Result<Assessment> {
+        let refused = placement::left_to_the_operator(&self.request.spec);
+        if !refused.is_empty() {
+            return Err(Error::Invalid(refused));
+        }
         let wants_etcd = self.request.spec.count(Role::ControlPlane) > 1;
         let mut observation = Box::pin(observe::observe(self.engine, &self.request.name, wants_etcd)).await?;
         observe::loaded_images(self.engine, self.request, &mut observation.inventory).await?;

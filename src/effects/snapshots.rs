@@ -7,13 +7,14 @@ use futures::future::{join_all, try_join_all};
 
 use super::engine::Engine;
 use super::labels::{self, Purpose};
-use super::progress::Progress;
+use super::progress::{Event, Progress};
 use super::{Error, Result, clusters, lease, now, observe, ports, volumes};
 use crate::model::api::Protocol;
 use crate::model::inventory::{Identity, Inventory, State};
 use crate::model::manifest::Request;
 use crate::model::names;
 use crate::model::snapshot::Snapshot;
+use crate::model::validate::host_ports;
 
 fn volume(purpose: Purpose, cluster: &str, name: &str) -> String {
     purpose.name(&[cluster, name])
@@ -148,6 +149,7 @@ pub async fn restore(engine: &Engine, cluster: &str, name: &str, progress: &Prog
         }
         volumes::sweep(engine, cluster).await?;
         let generation = own(engine, cluster).await?.generation + 1;
+        replace_taken_ports(engine, &mut snapshot.request, progress).await?;
         let identity = Identity { api_port: api_port(engine, &snapshot, &inventory)?, ..snapshot.identity.clone() };
         volumes::begin_filling(engine, cluster, generation).await?;
         volumes::create(engine, cluster, generation, &identity, &snapshot.nodes).await?;
@@ -161,6 +163,27 @@ pub async fn restore(engine: &Engine, cluster: &str, name: &str, progress: &Prog
         Ok(snapshot.request)
     };
     lease::hold(engine, &lease::cluster_key(cluster), cluster, progress, work).await
+}
+
+/// Gives each port that the spec names, and that another holds by now, a free one.
+async fn replace_taken_ports(engine: &Engine, request: &mut Request, progress: &Progress) -> Result<()> {
+    let containers = engine.containers(None).await?;
+    let mut taken: HashSet<u16> = host_ports(request).iter().map(|(_, wanted)| wanted.port).collect();
+    for (_, wanted) in host_ports(request) {
+        if let Some(holder) = ports::holder(engine, &request.name, &wanted, &containers) {
+            let address = wanted.address.to_string();
+            let free = ports::free(engine, &address, wanted.protocol, ports::FOR_MAPPINGS, wanted.port, &taken)?;
+            taken.insert(free);
+            request
+                .spec
+                .host_ports_mut()
+                .filter(|port| **port == i32::from(wanted.port))
+                .for_each(|port| *port = free.into());
+            let message = format!("host port {} is held by {holder}, so {} gets {free}", wanted.port, wanted.holder);
+            progress.report(Event::Warning(message));
+        }
+    }
+    Ok(())
 }
 
 /// The snapshot's port, unless something other than the cluster itself has taken it since.

@@ -24,12 +24,18 @@ pub struct Server {
     pub url: String,
     /// Set where the certificate does not name the URL's host.
     pub tls_name: Option<&'static str>,
+    /// Set where the published port is out of reach, and the URL names this address of the container instead.
+    detour: Option<SocketAddr>,
 }
 
 impl Server {
+    pub fn at(url: String) -> Self {
+        Self { url, tls_name: None, detour: None }
+    }
+
     pub fn at_fixed_address(inventory: &Inventory) -> Option<Self> {
         let address = SocketAddr::new(inventory.endpoint_holder()?.1.v4.into(), 6443);
-        Some(Self { url: format!("https://{address}"), tls_name: Some(SERVER_NAME) })
+        Some(Self { url: format!("https://{address}"), tls_name: Some(SERVER_NAME), detour: Some(address) })
     }
 
     /// Nothing while the container that publishes the API is down.
@@ -39,10 +45,8 @@ impl Server {
         if published.ip().is_unspecified() {
             if let Some(machine) = &host.remote {
                 let machine = if machine.contains(':') { format!("[{machine}]") } else { machine.clone() };
-                return Some(Self {
-                    url: format!("https://{machine}:{}", published.port()),
-                    tls_name: Some(SERVER_NAME),
-                });
+                let url = format!("https://{machine}:{}", published.port());
+                return Some(Self { tls_name: Some(SERVER_NAME), ..Self::at(url) });
             }
             published.set_ip(if published.is_ipv6() {
                 std::net::Ipv6Addr::LOCALHOST.into()
@@ -55,7 +59,25 @@ impl Server {
         {
             return Self::at_fixed_address(inventory);
         }
-        Some(Self { url: format!("https://{published}"), tls_name: None })
+        Some(Self::at(format!("https://{published}")))
+    }
+
+    /// A container that is within reach accepts a connection or refuses it. From another network there is silence.
+    pub async fn check_route(&self) -> Result<()> {
+        let Some(address) = self.detour else { return Ok(()) };
+        let began = tokio::time::Instant::now();
+        // A control plane holds back its refusals for the first seconds, and a new container may have no address yet.
+        while began.elapsed() < Duration::from_secs(30) {
+            match tokio::time::timeout(Duration::from_millis(250), tokio::net::TcpStream::connect(address)).await {
+                Ok(Ok(_)) => return Ok(()),
+                Ok(Err(error)) if error.kind() == std::io::ErrorKind::ConnectionRefused => return Ok(()),
+                _ => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+        Err(Error::failed(
+            format!("rkind runs in a container that reaches neither the engine's loopback nor the API at {address}"),
+            "connect this container to the cluster's network, as with `docker network connect kind`, and apply again",
+        ))
     }
 }
 

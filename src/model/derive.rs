@@ -81,6 +81,9 @@ pub fn settings(
     }
     if host.cgroup_v1 && minor >= 35 {
         settings.allow_cgroup_v1 = true;
+        let message = "the host has cgroup v1, so rkind sets the kubelet's `failCgroupV1: false`";
+        let fix = "boot with `systemd.unified_cgroup_hierarchy=1`, since Kubernetes is ending its support for v1";
+        problems.push(version_field(spec, node).error(message, fix).with_severity(super::problem::Severity::Warning));
         settings.explain(
             "kubelet failCgroupV1",
             false,

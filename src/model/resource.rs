@@ -2,14 +2,16 @@
 
 use std::net::IpAddr;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::api::{Cluster, ClusterStatus};
+use super::api::{Cluster, ClusterStatus, EngineKind};
 use super::manifest::{Dialect, Request};
-use super::problem::{Field, Problem, has_errors};
-use super::{names, validate};
+use super::problem::{Field, Problem, has_errors, one_of};
+use super::{names, placement, validate};
 
 /// Stands in for `--allow-data-loss`, for the one generation that it names.
 pub const ALLOW_DATA_LOSS: &str = "rkind.dev/allow-data-loss";
@@ -20,6 +22,7 @@ pub struct Permissions {
     /// Sets apart the clusters of management clusters that share an engine.
     pub instance: Option<String>,
     pub host_paths: Vec<PathBuf>,
+    pub engines: Vec<EngineKind>,
 }
 
 impl Permissions {
@@ -41,7 +44,7 @@ impl Permissions {
     }
 
     pub fn admit(&self, resource: &Cluster) -> Result<Request, Vec<Problem>> {
-        let request = Request {
+        let mut request = Request {
             name: self.cluster_name(resource),
             spec: resource.spec.clone(),
             dialect: Dialect::Manifest,
@@ -49,6 +52,8 @@ impl Permissions {
             ..Request::default()
         };
         let mut problems = validate::check(&request);
+        problems.extend(self.check_engine(resource).err());
+        (request.spec.engine, request.spec.ttl) = Default::default();
         for (index, entry) in request.spec.entries().iter().enumerate() {
             for (position, mount) in
                 entry.extra_mounts.iter().enumerate().filter(|(_, mount)| !self.allows(Path::new(&mount.host_path)))
@@ -66,6 +71,16 @@ impl Permissions {
         if has_errors(&problems) { Err(problems) } else { Ok(request) }
     }
 
+    pub fn check_engine(&self, resource: &Cluster) -> Result<(), Problem> {
+        let kind = resource.spec.engine.kind();
+        let refusal = || {
+            let allowed = one_of(self.engines.iter().map(EngineKind::to_string));
+            let fix = format!("make a resource with {allowed}, or add it to the operator's `engines`");
+            Field::at("engine").error(format!("the operator may not use a `{kind}` engine"), fix)
+        };
+        if self.engines.contains(&kind) { Ok(()) } else { Err(refusal()) }
+    }
+
     fn allows(&self, path: &Path) -> bool {
         path.is_absolute()
             && !path.components().any(|part| part == Component::ParentDir)
@@ -75,6 +90,13 @@ impl Permissions {
 
 pub fn allows_data_loss(resource: &Cluster) -> bool {
     resource.annotations().get(ALLOW_DATA_LOSS).is_some_and(|named| named.parse().ok() == resource.metadata.generation)
+}
+
+/// Zero once the resource has outlived its `ttl`; nothing if it is to stay.
+pub fn time_left(resource: &Cluster, now: Timestamp) -> Option<Duration> {
+    let age = now.duration_since(resource.metadata.creation_timestamp.as_ref()?.0).try_into().unwrap_or_default();
+    let is_mortal = !resource.spec.suspend && resource.metadata.deletion_timestamp.is_none();
+    placement::ttl(&resource.spec).filter(|_| is_mortal).map(|ttl| ttl.saturating_sub(age))
 }
 
 /// Whether the API is published where another machine can reach it. `remote` is the engine's machine.

@@ -74,6 +74,7 @@ pub fn status(
     ClusterStatus {
         observed_generation: None,
         cluster_name: None,
+        engine: None,
         endpoint,
         derived: Some(desired.derived.clone()),
         nodes: nodes.collect(),

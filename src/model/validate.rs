@@ -29,6 +29,7 @@ pub fn check(request: &Request) -> Vec<Problem> {
     for (index, image) in spec.images.iter().enumerate() {
         check_image(Some(image), &Field::at("images").index(index), &mut problems);
     }
+    problems.extend(super::placement::check(spec));
     check_version(request, &mut problems);
     check_flags(request, &mut problems);
     check_networking(request, &mut problems);

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::routing::get;
@@ -16,7 +15,6 @@ pub struct Metrics {
     passes: Family<[(&'static str, &'static str); 1], Counter>,
     seconds: Histogram,
     engine_up: Gauge,
-    was_down: AtomicBool,
 }
 
 impl Default for Metrics {
@@ -25,7 +23,6 @@ impl Default for Metrics {
             passes: Family::default(),
             seconds: Histogram::new(exponential_buckets(0.05, 3.0, 10)),
             engine_up: Gauge::default(),
-            was_down: false.into(),
         }
     }
 }
@@ -36,17 +33,19 @@ impl Metrics {
         self.seconds.observe(took.as_secs_f64());
     }
 
-    /// Returns whether the engine was down until now.
-    pub fn set_engine_up(&self, is_up: bool) -> bool {
+    pub fn set_engine_up(&self, is_up: bool) {
         self.engine_up.set(is_up.into());
-        self.was_down.swap(!is_up, Ordering::Relaxed)
     }
 
     pub async fn serve(&self, address: SocketAddr) -> std::io::Result<()> {
         let mut registry = Registry::with_prefix("rkind");
         registry.register("passes", "Passes over a resource, by result", self.passes.clone());
         registry.register("pass_duration_seconds", "How long a pass takes", self.seconds.clone());
-        registry.register("engine_up", "Whether the leader follows the engine's events", self.engine_up.clone());
+        registry.register(
+            "engine_up",
+            "Whether the leader follows the default engine's events",
+            self.engine_up.clone(),
+        );
         let registry = Arc::new(registry);
         let metrics = async move || {
             let mut text = String::new();

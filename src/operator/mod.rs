@@ -1,9 +1,13 @@
 //! The operator: runs the loop for each `Cluster` resource, and reports in Kubernetes's terms.
 
+mod engine_pod;
+mod engines;
 mod metrics;
+mod owned;
 mod pacing;
 mod pass;
 mod report;
+mod schedule;
 mod supplies;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -12,28 +16,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use futures::{Stream, StreamExt};
+use futures::StreamExt;
 use kube::api::ListParams;
 use kube::runtime::controller::{Action, Controller};
 use kube::runtime::events::Recorder;
-use kube::runtime::reflector::{self, ObjectRef, Store};
+use kube::runtime::reflector::{self, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use kube_lease_manager::LeaseManagerBuilder;
 use tokio::sync::OnceCell;
 use tokio_util::task::LocalPoolHandle;
 
+use self::engines::Engines;
 use self::metrics::Metrics;
 use self::pacing::Pacing;
-use crate::effects::engine::Engine;
-use crate::effects::{self, now, random_id};
-use crate::model::api::Cluster;
+use crate::effects::random_id;
+use crate::model::api::{Cluster, EngineKind};
+use crate::model::engine_pod::Settings;
 use crate::model::resource::Permissions;
 
 const MANAGER: &str = "rkind";
 
 pub struct Config {
     pub permissions: Permissions,
+    pub engine_pods: Settings,
     pub concurrent_creates: usize,
     /// The name of a Lease in the operator's namespace.
     pub lease: Option<String>,
@@ -47,15 +53,10 @@ struct Context {
     recorder: Recorder,
     metrics: Arc<Metrics>,
     pacing: Pacing,
-    engine: OnceCell<Engine>,
-    /// The engine network of the management cluster's own nodes, if they are on the engine.
+    engines: Engines,
+    engine_pods: Settings,
+    /// The engine network of the management cluster's own nodes, if they are on the default engine.
     home_network: OnceCell<Option<String>>,
-}
-
-impl Context {
-    async fn engine(&self) -> effects::Result<&Engine> {
-        self.engine.get_or_try_init(Engine::connect).await
-    }
 }
 
 /// Returns when `shutdown` does, or with an error when another replica has taken over.
@@ -121,6 +122,7 @@ async fn control(client: Client, config: &Config, metrics: Arc<Metrics>) {
         .reflect(writer)
         .applied_objects()
         .predicate_filter(revision, Default::default());
+    let (wake, woken) = futures::channel::mpsc::unbounded();
     let context = Arc::new(Context {
         recorder: Recorder::new(client.clone(), MANAGER.into()),
         client,
@@ -128,57 +130,24 @@ async fn control(client: Client, config: &Config, metrics: Arc<Metrics>) {
         store: store.clone(),
         metrics,
         pacing: Pacing::new(config.concurrent_creates),
-        engine: OnceCell::new(),
+        engines: Engines::new(wake),
+        engine_pods: config.engine_pods.clone(),
         home_network: OnceCell::new(),
     });
     // The loop's futures stay on the thread that they began on.
     let pool = LocalPoolHandle::new(2);
-    let reconcile = move |resource, context| pool.spawn_pinned(|| pass::run(resource, context));
+    let reconcile = move |resource, context| pool.spawn_pinned(|| schedule::run(resource, context));
     let after_a_panic = |_, _: &_, _| Action::requeue(Duration::from_secs(60));
-    let passes = Controller::for_stream(changes, store).reconcile_on(disturbed(context.clone())).run(
-        reconcile,
-        after_a_panic,
-        context,
-    );
-    passes
+    let mut controller = Controller::for_stream(changes, store).reconcile_on(woken);
+    if config.permissions.engines.contains(&EngineKind::Default) {
+        tokio::spawn(engines::follow_default(context.clone()));
+    }
+    if config.permissions.engines.contains(&EngineKind::Pod) {
+        controller = controller.reconcile_on(engine_pod::changes(context.client.clone()));
+    }
+    controller
+        .run(reconcile, after_a_panic, context)
         .filter_map(async |pass| pass.err())
         .for_each(async |error| tracing::warn!("{:#}", anyhow::Error::from(error)))
         .await;
-}
-
-/// The resources whose nodes have stopped or gone; and all of them after a gap in the engine's events.
-fn disturbed(context: Arc<Context>) -> impl Stream<Item = ObjectRef<Cluster>> + Send + 'static {
-    let (sender, receiver) = futures::channel::mpsc::unbounded();
-    let wake = move |context: &Context, cluster: Option<&str>| {
-        let resources = context.store.state().into_iter();
-        for resource in
-            resources.filter(|resource| cluster.is_none_or(|name| context.permissions.cluster_name(resource) == name))
-        {
-            let _ = sender.unbounded_send(ObjectRef::from_obj(&*resource));
-        }
-    };
-    tokio::spawn(async move {
-        let mut since = now();
-        loop {
-            let follow = async {
-                let engine = context.engine().await?;
-                engine.ping().await?;
-                let mut events = std::pin::pin!(engine.disturbances(since));
-                if context.metrics.set_engine_up(true) {
-                    wake(&context, None);
-                }
-                while let Some(cluster) = events.next().await.transpose()? {
-                    wake(&context, Some(&cluster));
-                }
-                Ok::<_, effects::Error>(())
-            };
-            if let Err(error) = follow.await {
-                tracing::warn!("{error}");
-            }
-            context.metrics.set_engine_up(false);
-            since = now();
-            tokio::time::sleep(Duration::from_secs(3)).await;
-        }
-    });
-    receiver
 }

@@ -1,84 +1,45 @@
 //! One pass over one resource.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::api::ListParams;
-use kube::runtime::controller::Action;
 use kube::runtime::events::EventType;
-use kube::runtime::finalizer::{self, finalizer};
-use kube::runtime::reflector::ObjectRef;
 use kube::{Api, ResourceExt};
 
+use super::engine_pod::{self, Waiting};
+use super::owned::Owned;
 use super::pacing::RESYNC;
-use super::report::{Report, api};
-use super::{Context, revision};
+use super::report::Report;
+use super::{Context, engines};
 use crate::effects::clusters::{self, Reach};
 use crate::effects::engine::Engine;
 use crate::effects::progress::{Event, Progress};
 use crate::effects::reconcile::{self, Options};
 use crate::effects::{Error, observe};
-use crate::model::api::{Cluster, ClusterStatus};
+use crate::model::api::{Cluster, ClusterSpec, ClusterStatus, EngineKind};
+use crate::model::engine_pod::Layout;
 use crate::model::plan::Blocked;
 use crate::model::resource::{self, ALLOW_DATA_LOSS};
 use crate::model::status::Phase;
 
-const FINALIZER: &str = "rkind.dev/cluster";
 const ROLLED_BACK: &str = "RolledBack";
+/// A pod's changes wake the operator, but one that is refused has none.
+const WHILE_WAITING: Duration = Duration::from_secs(30);
 
-/// The failure is in the status already.
-#[derive(Debug, thiserror::Error)]
-#[error("{0:#}")]
-struct Failed(anyhow::Error);
-
-pub async fn run(resource: Arc<Cluster>, context: Arc<Context>) -> Action {
-    let (name, began) = (context.permissions.cluster_name(&resource), Instant::now());
-    if let Some(left) = context.pacing.pause_left(&name, revision(&resource)) {
-        return Action::requeue(left);
-    }
-    let handle = async |event| {
-        let is_deleted = matches!(event, finalizer::Event::Cleanup(_));
-        let has_no_nodes = resource.status.as_ref().is_none_or(|status| status.nodes.is_empty());
-        let work = context.pacing.in_turn(has_no_nodes && !is_deleted, async || {
-            let pass = Pass {
-                context: &context,
-                resource: &resource,
-                name: &name,
-                report: Report::open(&context, &resource).await?,
-            };
-            pass.run(is_deleted).await
-        });
-        tokio::select! {
-            outcome = work => outcome.map(|()| Action::requeue(RESYNC)).map_err(Failed),
-            () = superseded(&context, &resource), if !is_deleted => Ok(Action::requeue(Duration::ZERO)),
+/// Returns when the next pass is due.
+pub async fn run(owned @ Owned { context, resource }: Owned<'_>, is_deleted: bool) -> Result<Duration> {
+    let (name, report) = (&context.permissions.cluster_name(resource), Report::open(context, resource).await?);
+    let pass = Pass { context, resource, owned, name, layout: Layout::of(resource, name), report };
+    match pass.run(is_deleted).await.map_err(anyhow::Error::downcast::<Waiting>) {
+        Ok(()) => Ok(RESYNC),
+        Err(Ok(Waiting { reason, message })) => {
+            pass.report.phase(Phase::Reconciling, reason, &message).await.map(|_| WHILE_WAITING)
         }
-    };
-    match finalizer(&api(&context, &resource), FINALIZER, resource.clone(), handle).await {
-        Ok(action) => {
-            context.pacing.succeeded(&name);
-            context.metrics.count_pass("success", began.elapsed());
-            action
-        }
-        Err(error) => {
-            tracing::warn!(resource = context.permissions.owner(&resource), "{error}");
-            context.metrics.count_pass("failure", began.elapsed());
-            Action::requeue(context.pacing.failed(&name, revision(&resource)))
-        }
-    }
-}
-
-/// Returns when the resource has been edited or deleted, which a long pass should not sit out.
-async fn superseded(context: &Context, resource: &Cluster) {
-    while context
-        .store
-        .get(&ObjectRef::from_obj(resource))
-        .is_some_and(|current| revision(&current) == revision(resource))
-    {
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        Err(Err(error)) => Err(error),
     }
 }
 
@@ -96,7 +57,9 @@ fn stall_reason(error: &Error) -> Option<&'static str> {
 struct Pass<'a> {
     context: &'a Context,
     resource: &'a Cluster,
+    owned: Owned<'a>,
     name: &'a str,
+    layout: Option<Layout<'a>>,
     report: Report<'a>,
 }
 
@@ -118,6 +81,9 @@ impl Pass<'_> {
             false => self.apply().await,
         };
         let Err(error) = outcome else { return Ok(()) };
+        if error.is::<Waiting>() {
+            return Err(error);
+        }
         let own = error.downcast_ref::<Error>();
         let fix = own.and_then(Error::fix).map(|fix| format!("; {}", self.in_own_terms(&fix))).unwrap_or_default();
         let (message, stalled) =
@@ -139,8 +105,12 @@ impl Pass<'_> {
 
     async fn apply(&self) -> Result<()> {
         let mut request = self.context.permissions.admit(self.resource).map_err(Error::Invalid)?;
-        request.supplies = Some(super::supplies::fetch(self.context, self.resource).await?);
-        let engine = self.context.engine().await?;
+        request.supplies = Some(super::supplies::fetch(self.owned).await?);
+        let engine = &self.engine(&mut request.spec).await?;
+        let description = format!("{} {}", engine.host.flavor, engine.host.version);
+        if self.report.current().await.engine.as_ref() != Some(&description) {
+            self.report.engine(description).await?;
+        }
         let (home, is_published) =
             (self.home_network(engine).await?, resource::is_published(&request, engine.host.remote.as_deref()));
         let unreachable = || Error::Invalid(vec![resource::unreachable()]);
@@ -157,13 +127,43 @@ impl Pass<'_> {
             let is_neighbour =
                 assessment.observation.inventory.identity.as_ref().map(|identity| &identity.network.name) == home;
             anyhow::ensure!(is_neighbour || is_published, unreachable());
-            let credentials =
-                clusters::credentials(engine, self.name, if is_neighbour { Reach::Address } else { Reach::Host })
-                    .await?;
+            let reach = if is_neighbour { Reach::Address } else { Reach::Host };
+            let mut credentials = clusters::credentials(engine, self.name, reach).await?;
+            if self.layout.is_some() {
+                // The certificate has the Service's own name.
+                json_patch::merge(&mut credentials.cluster, &serde_json::json!({"tls-server-name": null}));
+            }
             status.endpoint = credentials.cluster["server"].as_str().map(str::to_owned);
             self.report.credentials(credentials.to_kubeconfig()).await?;
         }
         self.finish(status).await
+    }
+
+    /// For an engine in a pod, this makes the pod, and adapts `spec` to it.
+    async fn engine(&self, spec: &mut ClusterSpec) -> Result<Engine> {
+        self.context.permissions.check_engine(self.resource).map_err(|problem| Error::Invalid(vec![problem]))?;
+        let (url, keys) = match (&self.layout, &self.resource.spec.engine.remote) {
+            (Some(layout), _) => (layout.endpoint(), engine_pod::keep(self.owned, layout, spec).await?),
+            (None, Some(remote)) => {
+                let missing = || Error::failed(format!("there is no Secret `{}`", remote.tls_secret), "create it");
+                let secret = self.owned.api::<Secret>().get_opt(&remote.tls_secret).await?.ok_or_else(missing)?;
+                (remote.endpoint.clone(), engines::keys_in(secret)?)
+            }
+            (None, None) => return Ok(self.context.engines.default().await?),
+        };
+        Ok(self.context.engines.own(self.resource, self.name, &url, keys).await?)
+    }
+
+    /// Makes nothing for a spec that has been refused.
+    async fn existing_engine(&self) -> Result<Engine> {
+        match (self.context.engines.known(self.resource), &self.layout) {
+            (Some(known), Some(_)) => Ok(known),
+            (None, Some(layout)) => {
+                let keys = engines::keys_in(self.owned.api::<Secret>().get(&layout.name).await?)?;
+                Ok(self.context.engines.own(self.resource, self.name, &layout.endpoint(), keys).await?)
+            }
+            (known, None) => self.engine(&mut ClusterSpec::default()).await.or_else(|error| known.ok_or(error)),
+        }
     }
 
     async fn finish(&self, status: ClusterStatus) -> Result<()> {
@@ -176,7 +176,7 @@ impl Pass<'_> {
 
     /// While an edit is stalled, the cluster is still healed, to what was last applied.
     async fn keep_running(&self) -> Result<()> {
-        let Ok(engine) = self.context.engine().await else { return Ok(()) };
+        let Ok(engine) = &self.existing_engine().await else { return Ok(()) };
         let Ok(recorded) = clusters::recorded(engine, self.name).await else { return Ok(()) };
         if recorded.owner == Some(self.context.permissions.owner(self.resource)) {
             self.narrated(false, async |progress| {
@@ -188,8 +188,24 @@ impl Pass<'_> {
     }
 
     async fn delete(&self) -> Result<()> {
-        let (engine, owner) = (self.context.engine().await?, self.context.permissions.owner(self.resource));
         self.report.phase(Phase::Reconciling, "Deleting", "the cluster is being deleted").await?;
+        match &self.layout {
+            // The operator may lack the rights for an engine that it is not allowed.
+            Some(_) if self.context.permissions.check_engine(self.resource).is_err() => {}
+            Some(layout) => engine_pod::remove(self.owned, layout).await?,
+            None => self.delete_from_engine().await?,
+        }
+        self.context.engines.forget(self.resource);
+        Ok(())
+    }
+
+    async fn delete_from_engine(&self) -> Result<()> {
+        let owner = self.context.permissions.owner(self.resource);
+        let engine = &match self.existing_engine().await {
+            // An engine that was never reached has nothing of this resource's.
+            Err(_) if self.report.current().await.engine.is_none() => return Ok(()),
+            found => found?,
+        };
         match self
             .narrated(false, async |progress| clusters::delete(engine, self.name, Some(&owner), progress).await)
             .await
@@ -201,6 +217,9 @@ impl Pass<'_> {
     }
 
     async fn home_network(&self, engine: &Engine) -> Result<Option<&String>> {
+        if self.resource.spec.engine.kind() != EngineKind::Default {
+            return Ok(None);
+        }
         let find = async || {
             let nodes = Api::<Node>::all(self.context.client.clone()).list(&ListParams::default().limit(1)).await?;
             let Some(node) = nodes.items.first() else { return anyhow::Ok(None) };

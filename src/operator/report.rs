@@ -5,12 +5,13 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::events::{Event, EventType};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Resource, ResourceExt};
 use serde_json::json;
 use tokio::sync::Mutex;
 
+use super::owned::Owned;
 use super::{Context, MANAGER};
-use crate::effects::{Error, now};
+use crate::effects::now;
 use crate::model::api::{API_VERSION, Cluster, ClusterStatus};
 use crate::model::resource;
 use crate::model::status::{Phase, conditions};
@@ -25,7 +26,7 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// Reads the status afresh: the cache may not have the last pass's yet.
     pub async fn open(context: &'a Context, resource: &'a Cluster) -> Result<Self> {
-        let current = api::<Cluster>(context, resource).get_opt(&resource.name_any()).await?;
+        let current = Owned { context, resource }.api::<Cluster>().get_opt(&resource.name_any()).await?;
         Ok(Self {
             context,
             resource,
@@ -40,14 +41,15 @@ impl<'a> Report<'a> {
     /// Returns whether it differed.
     pub async fn status(&self, status: ClusterStatus) -> Result<bool> {
         let mut current = self.status.lock().await;
-        let status =
-            ClusterStatus { cluster_name: Some(self.context.permissions.cluster_name(self.resource)), ..status };
+        let cluster_name = Some(self.context.permissions.cluster_name(self.resource));
+        let status = ClusterStatus { cluster_name, engine: status.engine.or(current.engine.clone()), ..status };
         let status = resource::stamp(status, &current.conditions, self.resource.metadata.generation);
         if status == *current {
             return Ok(false);
         }
         let patch = Patch::Apply(json!({"apiVersion": API_VERSION, "kind": "Cluster", "status": status}));
-        api::<Cluster>(self.context, self.resource)
+        self.owned()
+            .api::<Cluster>()
             .patch_status(&self.resource.name_any(), &PatchParams::apply(MANAGER).force(), &patch)
             .await?;
         *current = status;
@@ -60,6 +62,12 @@ impl<'a> Report<'a> {
             ..self.current().await
         })
         .await
+    }
+
+    /// Written before the engine is changed, so that a deletion knows to wait for it.
+    pub async fn engine(&self, description: String) -> Result<()> {
+        let conditions = conditions(Phase::Reconciling, "Progressing", "the engine answers", &Time(now()));
+        self.status(ClusterStatus { engine: Some(description), conditions, ..self.current().await }).await.map(drop)
     }
 
     /// An event that is lost is only logged.
@@ -82,39 +90,14 @@ impl<'a> Report<'a> {
 
     /// In the form that Cluster API and Flux expect. It goes when the resource does.
     pub async fn credentials(&self, kubeconfig: String) -> Result<()> {
-        let (secrets, name) =
-            (api::<Secret>(self.context, self.resource), format!("{}-kubeconfig", self.resource.name_any()));
-        let owner = self.resource.controller_owner_ref(&());
-        if let Some(secret) = secrets.get_opt(&name).await? {
-            if !secret
-                .owner_references()
-                .iter()
-                .any(|theirs| theirs.api_version == API_VERSION && theirs.name == self.resource.name_any())
-            {
-                return Err(Error::failed(
-                    format!("the Secret `{name}` exists, and is not this resource's"),
-                    "remove it, or rename the resource",
-                )
-                .into());
-            }
-            let value = secret.data.as_ref().and_then(|data| data.get("value"));
-            if value.is_some_and(|value| value.0 == kubeconfig.as_bytes())
-                && secret.owner_references().first() == owner.as_ref()
-            {
-                return Ok(());
-            }
-        }
-        let metadata =
-            json!({"name": name, "ownerReferences": [owner], "labels": {"app.kubernetes.io/managed-by": MANAGER}});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"value": k8s_openapi::ByteString(kubeconfig.into_bytes())}});
-        secrets.patch(&name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(secret)).await?;
-        Ok(())
+        let (owned, name) = (self.owned(), format!("{}-kubeconfig", self.resource.name_any()));
+        let value = k8s_openapi::ByteString(kubeconfig.into_bytes());
+        let is_intact = |secret: &Secret| secret.data.as_ref().and_then(|data| data.get("value")) == Some(&value);
+        let present = owned.get::<Secret>(&name).await?.filter(is_intact);
+        owned.keep(present, json!({"metadata": {"name": name}, "data": {"value": value}})).await.map(drop)
     }
-}
 
-pub fn api<K: Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>>(
-    context: &Context,
-    resource: &Cluster,
-) -> Api<K> {
-    Api::namespaced(context.client.clone(), &resource.namespace().unwrap_or_default())
+    fn owned(&self) -> Owned<'a> {
+        Owned { context: self.context, resource: self.resource }
+    }
 }

@@ -3,34 +3,33 @@
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 
-use super::Context;
-use super::report::api;
+use super::owned::Owned;
 use crate::effects::Error;
-use crate::model::api::Cluster;
 use crate::model::supplies::{self, Fetched, Supplies};
 
-pub async fn fetch(context: &Context, resource: &Cluster) -> Result<Supplies> {
+pub async fn fetch(owned: Owned<'_>) -> Result<Supplies> {
     let mut fetched = Vec::new();
-    for reference in supplies::references(&resource.spec) {
-        let texts = read(context, resource, &reference.source).await?;
+    for reference in supplies::references(&owned.resource.spec) {
+        let texts = read(owned, &reference.source).await?;
         fetched.push((reference, texts));
     }
     // They may be on their way from Git, so this is tried again and does not stall.
     Ok(supplies::gather(fetched).map_err(|problems| Error::failed(Error::Invalid(problems).to_string(), ""))?)
 }
 
-async fn read(context: &Context, resource: &Cluster, source: &str) -> Result<Fetched> {
+async fn read(owned: Owned<'_>, source: &str) -> Result<Fetched> {
     let mut parts = source.splitn(3, '/');
     let (kind, name, key) =
         (parts.next(), parts.next().filter(|name| crate::model::names::is_dns_subdomain(name)), parts.next());
     let texts: Option<Vec<(String, String)>> = match (kind, name) {
         (Some("configmap"), Some(name)) => {
-            api::<ConfigMap>(context, resource).get_opt(name).await?.map(|map| map.data.into_iter().flatten().collect())
+            owned.api::<ConfigMap>().get_opt(name).await?.map(|map| map.data.into_iter().flatten().collect())
         }
         (Some("secret"), Some(name)) => {
             let as_text =
                 |(key, bytes): (String, k8s_openapi::ByteString)| (key, String::from_utf8_lossy(&bytes.0).into_owned());
-            api::<Secret>(context, resource)
+            owned
+                .api::<Secret>()
                 .get_opt(name)
                 .await?
                 .map(|secret| secret.data.into_iter().flatten().map(as_text).collect())

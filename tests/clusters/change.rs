@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use crate::support::{Cluster, eventually, free_port, pod_image, shape};
 
+/// Without those that Kubernetes sets and lifts in its own time.
 fn taints(cluster: &Cluster, node: &str) -> String {
-    cluster.kubectl(&format!("get node {node} -o jsonpath={{.spec.taints[*].key}}")).ok()
+    let keys = cluster.kubectl(&format!("get node {node} -o jsonpath={{.spec.taints[*].key}}")).ok();
+    keys.split(' ').filter(|key| !key.starts_with("node.kubernetes.io/")).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -27,7 +29,11 @@ fn workers_come_and_go() {
         {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "held"}, "spec": {"minAvailable": 1, "selector": {"matchLabels": labels}}},
     ]));
     cluster.kubectl("wait --for=condition=Ready pod/held --timeout=120s").ok();
-    cluster.try_apply(&shape(1, 2), "--timeout 10s").fails_with(&["the pod `default/held`", "disruption budget"]);
+    cluster.try_apply(&shape(1, 2), "--timeout 15s").fails_with(&[
+        "timed out",
+        "the pod `default/held`",
+        "disruption budget",
+    ]);
     cluster.change(&shape(1, 3));
     assert_eq!(cluster.object("node @-worker3")["spec"]["unschedulable"], Value::Null);
     cluster.kubectl("delete poddisruptionbudget held").ok();

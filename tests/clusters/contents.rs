@@ -1,10 +1,14 @@
 //! `images`, `manifests` and snapshots.
 
 use std::fs;
+use std::io::Read;
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, engine, engine_objects, eventually, pod_image, shape};
+use crate::support::{
+    Background, Cluster, engine, engine_command, engine_objects, eventually, free_port, pod_image, shape,
+};
 
 fn web(image: &str) -> Value {
     let (labels, container) =
@@ -104,10 +108,22 @@ impl Drop for Saved<'_> {
     }
 }
 
+/// Kills the command as soon as it has made the volume, which it goes on to fill.
+fn kill_once_there_is(cluster: &Cluster, line: &str, volume: &str) {
+    let since = cluster.engine("exec @-control-plane date +%s");
+    let filters = format!("--filter type=volume --filter event=create --filter volume={volume}");
+    let mut events = engine_command(&cluster.expand(&format!("events --since {since} {filters}")));
+    let mut events = Background(events.stdout(Stdio::piped()).spawn().unwrap());
+    let _command = Background(cluster.command(line).spawn().unwrap());
+    events.0.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+}
+
 #[test]
 fn a_snapshot_puts_everything_back_over_the_cluster_and_after_its_deletion() {
     let before = engine_objects();
-    let cluster = Cluster::running("snap", &shape(1, 1));
+    let mapping = json!({"containerPort": 80, "hostPort": free_port(), "listenAddress": "127.0.0.1"});
+    let with = |workers| json!({"nodes": [{"extraPortMappings": [mapping]}, {"role": "worker", "replicas": workers}]});
+    let cluster = Cluster::running("snap", &with(1));
     cluster.store_data("@-worker");
     cluster.kubectl("create namespace precious").ok();
     // A file that is a folder's overlay mark, as containerd's layers have them.
@@ -115,7 +131,10 @@ fn a_snapshot_puts_everything_back_over_the_cluster_and_after_its_deletion() {
     let _saved = Saved(&cluster);
     cluster.rkind("snapshot save @ good").ok();
     cluster.rkind("snapshot save @ good").fails_with(&["exists"]);
+    kill_once_there_is(&cluster, "snapshot save @ half", "rkind_@_half_snapshot");
     assert_eq!(cluster.rkind("snapshot list @ -o name").ok(), "good");
+    cluster.rkind("snapshot restore @ half").fails_with(&["has no snapshot `half`"]);
+    cluster.heal();
     let is_as_saved = || {
         cluster.assert_data();
         cluster.kubectl("get namespace precious").ok();
@@ -125,27 +144,27 @@ fn a_snapshot_puts_everything_back_over_the_cluster_and_after_its_deletion() {
                 .engine("exec @-worker -- cd /var/o; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w o m; ls m/d"),
             ""
         );
-        cluster.write(&shape(1, 1));
-        cluster.rkind("diff -f cluster.yaml").ok();
     };
 
     cluster.kubectl("delete namespace precious").ok();
     cluster.kubectl("exec deploy/keeper -- echo changed >/data/word").ok();
-    cluster.change(&shape(1, 2));
+    cluster.change(&with(2));
     // A restore that is killed before its switch leaves the old state.
-    crate::survive::interrupt(&cluster, "snapshot restore @ good", "restore the snapshot", "-KILL");
+    kill_once_there_is(&cluster, "snapshot restore @ good", "rkind_@_1_filling");
     cluster.heal();
     assert_eq!(cluster.kubectl("exec deploy/keeper -- cat /data/word").ok(), "changed");
     cluster.rkind("snapshot restore @ good").ok();
     is_as_saved();
+    cluster.write(&with(1));
+    cluster.rkind("diff -f cluster.yaml").ok();
 
     let endpoint = cluster.kubectl("config view --minify -o jsonpath={..server}").ok();
     cluster.rkind("delete cluster @").ok();
-    let (_squatter, _neighbour) = (
-        std::net::TcpListener::bind(endpoint.trim_start_matches("https://")).unwrap(),
-        Cluster::running("neighbour", &json!({})),
-    );
-    cluster.rkind("snapshot restore @ good").ok();
+    let _squatters = [endpoint.replace("https://", ""), format!("127.0.0.1:{}", mapping["hostPort"])]
+        .map(|address| std::net::TcpListener::bind(address).unwrap());
+    let _neighbour = Cluster::running("neighbour", &json!({}));
+    let restored = cluster.rkind("snapshot restore @ good");
+    assert!(restored.code == Some(0) && restored.stderr.contains("is held by another program, so"), "{restored:?}");
     is_as_saved();
 
     drop(_neighbour);

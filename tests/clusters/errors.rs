@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Cluster, engine, engine_objects, node_image};
+use crate::support::{Cluster, engine, engine_objects, node_image, run};
 
 #[test]
 fn what_the_host_would_refuse_is_found_before_anything_is_made() {
@@ -35,6 +35,12 @@ fn a_node_that_dies_at_boot() {
     cluster.try_apply(&spec, "").fails_with(&["-control-plane` exited with code 7", "| last words"]);
     cluster.rkind("delete cluster @").ok();
     cluster.assert_gone();
+
+    let created = run(cluster.command("create cluster --config cluster.yaml").env("TMPDIR", cluster.folder.path()), "");
+    let folder = created.stderr.split('`').find(|part| part.contains("rkind-logs-")).unwrap();
+    let log = std::fs::read_to_string(cluster.expand(&format!("{folder}/@-control-plane/serial.log"))).unwrap();
+    assert!(log.contains("last words"));
+    cluster.assert_gone();
 }
 
 #[test]
@@ -42,9 +48,9 @@ fn a_timeout_lists_what_is_pending() {
     let cluster = Cluster::named("slow");
     // With no room for pods, DNS never answers.
     let spec = json!({"nodes": [{"taints": [{"key": "closed", "effect": "NoSchedule"}]}]});
-    let create = || cluster.rkind("create cluster --config cluster.yaml --wait 15s --retain");
+    let create = || cluster.rkind("create cluster --config cluster.yaml --wait 25s --retain");
     cluster.write(&spec);
-    create().fails_with(&["timed out after 15s; still pending:\n  | wait until the cluster is usable: ", "DNS"]);
+    create().fails_with(&["timed out after 25s; still pending:\n  | wait until the cluster is usable: ", "DNS"]);
     cluster.rkind("delete cluster @").ok();
     cluster.assert_gone();
 }

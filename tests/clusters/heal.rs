@@ -38,8 +38,11 @@ fn the_only_control_plane_returns_with_its_data_or_not_at_all() {
 fn lost_nodes_rejoin_afresh_down_to_the_last_copy_of_etcd() {
     let cluster = Cluster::running("lost", &shape(3, 1));
     cluster.store_data("@-control-plane2");
-    cluster.engine("rm -f @-external-load-balancer");
-    cluster.change(&shape(3, 1));
+    for fault in ["pause", "stop", "rm -f"] {
+        cluster.engine(&format!("{fault} @-external-load-balancer"));
+        cluster.change(&shape(3, 1));
+        cluster.assert_data();
+    }
     for lost in [["@-control-plane", "@-worker"], ["@-control-plane", "@-control-plane3"]] {
         let uid = || cluster.kubectl(&format!("get node {} -o jsonpath={{.metadata.uid}}", lost[1])).ok();
         let before = uid();
@@ -52,12 +55,21 @@ fn lost_nodes_rejoin_afresh_down_to_the_last_copy_of_etcd() {
 }
 
 #[test]
-fn expired_certificates_are_renewed() {
+fn certificates_that_have_expired_or_soon_will_are_renewed() {
     let cluster = Cluster::running("expired", &json!({}));
     cluster.store_data("@-control-plane");
-    let config = json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.0", "certificateValidityPeriod": "1s"});
-    cluster.engine(&format!("exec @-control-plane -- echo '{config}' >/run/short.yaml && kubeadm certs renew all --config /run/short.yaml && sleep 2"));
-    cluster.rkind("export kubeconfig @").ok();
+    let shorten = |period: &str| {
+        let config = json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "ClusterConfiguration", "kubernetesVersion": "v1.34.0", "certificateValidityPeriod": period});
+        cluster.engine(&format!("exec @-control-plane -- echo '{config}' >/run/short.yaml && kubeadm certs renew all --config /run/short.yaml && sleep 2"));
+        cluster.rkind("export kubeconfig @").ok();
+    };
+    // They are dated back to the CA's start, a week ago, so two days are the last of their life.
+    shorten("48h");
+    cluster.kubectl("get nodes").ok();
+    cluster.change(&json!({}));
+    assert!(cluster.engine("exec @-control-plane kubeadm certs check-expiration").matches(" 364d ").count() > 8);
+
+    shorten("1s");
     assert_ne!(cluster.kubectl("get nodes").code, Some(0));
     cluster.change(&json!({}));
     assert!(!cluster.engine("exec @-control-plane kubeadm certs check-expiration").contains("<invalid>"));
@@ -93,6 +105,7 @@ fn clusters_and_a_watch_outlive_a_restart_of_the_engine() {
     );
     stopped.rkind("stop @").ok();
     three.store_data("@-control-plane3");
+    watched.store_data("@-control-plane");
     let _watch = Background(watched.command("apply -q -f cluster.yaml --watch").spawn().unwrap());
     for verb in ["stop", "up"] {
         run(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/lab/lab")).arg(verb), "").ok();
@@ -103,4 +116,5 @@ fn clusters_and_a_watch_outlive_a_restart_of_the_engine() {
     assert_eq!(stopped.engine("ps -q --filter name=@"), "");
     watched.engine("rm -f @-control-plane");
     eventually(|| watched.rkind("get cluster @"), |status| status.contains("Converged"));
+    watched.assert_data();
 }

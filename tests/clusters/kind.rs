@@ -113,6 +113,14 @@ fn a_failed_create_is_cleaned_up_unless_it_is_retained() {
     cluster.assert_gone();
     cluster.rkind(&format!("{create} --retain")).fails_with(&["timed out"]);
     assert_eq!(cluster.rkind("get nodes @ -o name").ok(), cluster.expand("@-control-plane"));
+    cluster.rkind("delete cluster @").ok();
+
+    // A cluster that lacks only its entry in the kubeconfig stays.
+    std::fs::write(cluster.path("kubeconfig.lock"), "").unwrap();
+    cluster.rkind(&create.replace("1ms", "0s")).fails_with(&["kubeconfig.lock", "rkind export kubeconfig"]);
+    std::fs::remove_file(cluster.path("kubeconfig.lock")).unwrap();
+    cluster.rkind("export kubeconfig @").ok();
+    assert_eq!(cluster.nodes(), ["control-plane"]);
 }
 
 #[test]
@@ -134,6 +142,12 @@ fn a_loaded_image_runs_and_logs_are_exported_without_secrets() {
         }}]));
         eventually(|| cluster.kubectl(&format!("logs {name}")), |log| log.starts_with(&format!("{name}: valid")));
     }
+
+    let foreign = cluster.expand("localhost/@:foreign");
+    engine(&format!("import --platform linux/s390x {} {foreign}", cluster.path("image.tar").display())).ok();
+    let refusal = cluster.rkind(&format!("load docker-image -n @ {foreign}"));
+    engine(&format!("rmi {foreign}")).ok();
+    refusal.fails_with(&["is for s390x", "--platform linux/"]);
 
     cluster.engine(
         "exec @-control-plane -- cat /etc/kubernetes/pki/ca.key /etc/kubernetes/admin.conf >/var/log/careless.log",

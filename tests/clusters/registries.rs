@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Container, certificates, engine, eventually, free_port};
+use crate::support::{Cluster, Container, certificates, engine, engine_command, eventually, free_port, run};
 
 /// The user `me`, with the password `hunter2`.
 const HTPASSWD: &str = "me:$2b$04$f9LsigqgWPgkpRgPUCu.1OzY0vM2/4cyBCfYp6xRcNfd7NW0yAL46";
@@ -121,4 +121,34 @@ fn a_proxy_is_set_on_a_running_cluster() {
     std::thread::spawn(move || sender.send(BufReader::new(proxy.accept().unwrap().0).lines().next().unwrap().unwrap()));
     start(&cluster, "far", "far.invalid/app:1");
     assert_eq!(asked.recv_timeout(std::time::Duration::from_secs(120)).unwrap(), "CONNECT far.invalid:443 HTTP/1.1");
+}
+
+#[test]
+fn a_missing_image_is_pulled_with_the_users_login() {
+    let (cluster, port) = (Cluster::named("login"), free_port());
+    let login = json!({"htpasswd": {"realm": "private", "path": "/etc/distribution/htpasswd"}});
+    let config = json!({"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": ":5000"}, "auth": login});
+    let (folder, host) = (cluster.folder.path(), format!("127.0.0.1:{port}"));
+    let logins = json!({"auths": {&host: {"auth": "bWU6aHVudGVyMg=="}}});
+    for (file, text) in
+        [("config.yml", config.to_string()), ("htpasswd", HTPASSWD.into()), ("config.json", logins.to_string())]
+    {
+        std::fs::write(cluster.path(file), text).unwrap();
+    }
+    let options =
+        format!("-p {host}:5000 -v {}:/etc/distribution:ro {}", folder.display(), rkind::model::images::REGISTRY);
+    let _registry = Container::run(&cluster.expand("@-private"), &options);
+    let image = format!("{host}/private:v1.34.3");
+    engine(&format!(
+        "tag {} {image}",
+        cluster.import_image("1", &[(cluster.path("htpasswd"), "/file".into())], "/none")
+    ))
+    .ok();
+    eventually(|| run(engine_command(&format!("push {image}")).env("DOCKER_CONFIG", folder), ""), |_| true);
+    engine(&format!("rmi {image}")).ok();
+
+    cluster.try_apply(&json!({"image": image}), "").fails_with(&["cannot pull", "your login"]);
+    // That it is no node image can be seen only once it has been pulled.
+    run(cluster.command("apply -f cluster.yaml").env("DOCKER_CONFIG", folder), "")
+        .fails_with(&[&format!("pull {image}: done"), "is not a kind node image"]);
 }

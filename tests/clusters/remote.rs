@@ -1,39 +1,19 @@
-//! An engine on another machine, behind mutual TLS.
+//! An engine on another machine, behind mutual TLS; and rkind in a container beside the engine.
 
 use serde_json::json;
 
-use crate::support::{Cluster, Container, free_port, run};
+use crate::support::relay::Relay;
+use crate::support::{Cluster, engine, run};
 
 #[test]
 #[ignore = "relays the lab's socket"]
 fn a_remote_engine_needs_an_address_that_reaches_the_api() {
-    let (cluster, port) = (Cluster::named("remote"), free_port());
-    let machine = cluster.engine("network inspect bridge -f {{range(.IPAM.Config)}}{{.Gateway}}{{end}}");
-    let (authority, [server, client]) = crate::support::certificates([&machine, "client"]);
-    let socket = std::env::var("DOCKER_HOST").unwrap().replace("unix://", "");
-    let relay = format!(
-        "defaults\n timeout connect 5s\n timeout client 10m\n timeout server 10m\nlisten engine\n \
-         bind {machine}:{port} ssl crt /tls/server.pem ca-file /tls/ca.pem verify required\n server engine unix@/engine\n"
-    );
-    for (file, text) in [
-        ("ca.pem", authority),
-        ("server.pem", server.0 + &server.1),
-        ("cert.pem", client.0),
-        ("key.pem", client.1),
-        ("relay.cfg", relay),
-    ] {
-        std::fs::write(cluster.path(file), text).unwrap();
-    }
+    let cluster = Cluster::named("remote");
+    let Relay { machine, endpoint, .. } = &Relay::start(&cluster);
     let folder = cluster.folder.path().display();
-    let mounts =
-        format!("-v {folder}:/tls -v {folder}/relay.cfg:/usr/local/etc/haproxy/haproxy.cfg -v {socket}:/engine");
-    let _relay = Container::run(
-        &cluster.expand("@-relay"),
-        &format!("--network host {mounts} {}", rkind::model::images::BALANCER),
-    );
     let remotely = |line: &str| {
         let variables = [
-            ("DOCKER_HOST", format!("tcp://{machine}:{port}")),
+            ("DOCKER_HOST", endpoint.clone()),
             ("DOCKER_TLS_VERIFY", "1".into()),
             ("DOCKER_CERT_PATH", folder.to_string()),
         ];
@@ -48,4 +28,17 @@ fn a_remote_engine_needs_an_address_that_reaches_the_api() {
     remotely("apply -f cluster.yaml").ok();
     assert!(cluster.kubeconfig().contains(&format!("https://{machine}:")));
     assert_eq!(cluster.nodes(), ["control-plane"]);
+}
+
+#[test]
+#[ignore = "mounts the lab's socket"]
+fn from_a_container_the_api_is_reached_by_its_address_or_the_reason_is_given() {
+    let (cluster, socket) = (Cluster::named("inside"), std::env::var("DOCKER_HOST").unwrap().replace("unix://", ""));
+    cluster.write(&json!({}));
+    let mounts = format!("-v {socket}:/var/run/docker.sock -v {}:/work", cluster.folder.path().display());
+    let apply = format!("{} apply -f /work/cluster.yaml --kubeconfig /work/kubeconfig", cluster.own_image("1", &[]));
+    engine(&format!("run --rm {mounts} {apply}")).fails_with(&["rkind runs in a container", "docker network connect"]);
+    let network = cluster.engine("inspect -f {{.HostConfig.NetworkMode}} @-control-plane");
+    engine(&format!("run --rm --network {network} {mounts} {apply}")).ok();
+    assert!(!cluster.kubeconfig().contains("127.0.0.1") && cluster.nodes() == ["control-plane"]);
 }

@@ -52,10 +52,20 @@ fn clusters_are_created_at_once_and_runs_on_one_take_turns() {
     assert!(logs.iter().all(|ran| ran.code == Some(0)), "{logs:#?}");
     assert_eq!(logs.iter().filter(|ran| ran.stderr.contains("install the add-ons")).count(), 3, "{logs:#?}");
     clusters.iter().for_each(|cluster| assert_eq!(cluster.nodes(), ["control-plane"]));
+
+    let [cluster, ..] = &clusters;
+    cluster.store_data("@-control-plane");
+    cluster.write(&shape(1, 1));
+    let logs = std::thread::scope(|scope| {
+        [(); 2].map(|()| scope.spawn(|| cluster.rkind("apply -f cluster.yaml"))).map(|run| run.join().unwrap())
+    });
+    assert!(logs.iter().all(|ran| ran.code == Some(0)), "{logs:#?}");
+    assert_eq!(logs.iter().filter(|ran| ran.stderr.contains("provision")).count(), 1, "{logs:#?}");
+    cluster.assert_data();
 }
 
-/// Passes requests on to the engine, and answers those that contain `failing` with an error.
-fn relay(mut client: UnixStream, engine: &str, failing: &str) -> std::io::Result<()> {
+/// Passes requests on to the engine, and answers those that contain `failing` with `answer`.
+fn relay(mut client: UnixStream, engine: &str, failing: &str, answer: &str) -> std::io::Result<()> {
     let mut server = UnixStream::connect(engine)?;
     let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
     std::thread::spawn(move || std::io::copy(&mut answers, &mut back));
@@ -63,9 +73,7 @@ fn relay(mut client: UnixStream, engine: &str, failing: &str) -> std::io::Result
     loop {
         match client.read(&mut buffer).map(|length| &buffer[..length])? {
             [] => return server.shutdown(std::net::Shutdown::Both),
-            request if String::from_utf8_lossy(request).contains(failing) => {
-                client.write_all(b"HTTP/1.1 500 Error\r\nContent-Length: 6\r\n\r\nbroken")?
-            }
+            request if String::from_utf8_lossy(request).contains(failing) => client.write_all(answer.as_bytes())?,
             request => server.write_all(request)?,
         }
     }
@@ -73,23 +81,25 @@ fn relay(mut client: UnixStream, engine: &str, failing: &str) -> std::io::Result
 
 #[test]
 #[ignore = "relays the lab's socket"]
-fn an_error_while_observing_creates_and_deletes_nothing() {
+fn an_error_or_a_timeout_while_observing_creates_and_deletes_nothing() {
     let cluster = Cluster::running("blind", &json!({}));
     cluster.store_data("@-control-plane");
     let state = || (engine_objects(), cluster.engine("inspect -f {{.Id}}{{.State.StartedAt}} @-control-plane"));
     let (before, engine) = (state(), std::env::var("DOCKER_HOST").unwrap().replace("unix://", ""));
-    for (index, failing) in
-        ["/containers/json", "/volumes?", "/archive?", "-control-plane/json", "/images/"].into_iter().enumerate()
-    {
+    let outcomes =
+        [("HTTP/1.1 500 Error\r\nContent-Length: 6\r\n\r\nbroken", "10m", "broken"), ("", "2s", "timed out")];
+    let requests = ["/containers/json", "/volumes?", "/archive?", "-control-plane/json", "/images/"];
+    let cases = requests.into_iter().flat_map(|failing| outcomes.map(|outcome| (failing, outcome)));
+    for (index, (failing, (answer, limit, words))) in cases.enumerate() {
         let (socket, engine) = (cluster.path(&format!("{index}.sock")), engine.clone());
         let listener = UnixListener::bind(&socket).unwrap();
         std::thread::spawn(move || {
             for (client, engine) in listener.incoming().flatten().zip(std::iter::repeat(engine)) {
-                std::thread::spawn(move || relay(client, &engine, failing));
+                std::thread::spawn(move || relay(client, &engine, failing, answer));
             }
         });
-        let mut apply = cluster.command("apply -f cluster.yaml --allow-data-loss");
-        run(apply.env("DOCKER_HOST", format!("unix://{}", socket.display())), "").fails_with(&["cannot ", "broken"]);
+        let mut apply = cluster.command(&format!("apply -f cluster.yaml --allow-data-loss --timeout {limit}"));
+        run(apply.env("DOCKER_HOST", format!("unix://{}", socket.display())), "").fails_with(&[words]);
         assert_eq!(state(), before, "with {failing} failing");
     }
     cluster.assert_data();

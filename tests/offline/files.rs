@@ -38,7 +38,7 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         (format!("{HEADER}spec: {{}}\nspec: {{}}\n").into_bytes(), "`spec` appears twice"),
         ([HEADER.as_bytes(), b"# caf\xe9\n"].concat(), ":4: this is not UTF-8"),
         (Vec::new(), "describes no cluster"),
-        (vec![b'#'; 5 << 20], "limit of 4 MiB"),
+        (vec![b'#'; 17 << 20], "limit of 16 MiB"),
         (format!("a: {}{}", "[".repeat(200), "]".repeat(200)).into_bytes(), "limit of 64 levels"),
         (format!("a0: &a0 x\n{laughs}").into_bytes(), "aliases expanded"),
         (format!("{HEADER}spec: {{nodes: [{{replicas: 2000000000}}]}}").into_bytes(), "from 0 to 250"),

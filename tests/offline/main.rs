@@ -1,11 +1,13 @@
 //! The tests that need no engine.
 
+mod commands;
 mod diagnosis;
 mod files;
 mod fixtures;
 mod kubeconfig;
 mod manifests;
 mod patches;
+mod placement;
 mod planner;
 mod project;
 mod render;

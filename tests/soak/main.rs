@@ -1,5 +1,6 @@
 //! The long tail. Run by `make soak`.
 
+mod hardship;
 mod idle;
 mod kills;
 #[path = "../support/mod.rs"]

@@ -1,6 +1,9 @@
 //! Drives the binary against a real engine, as a user would: through files, `kubectl` and the engine's CLI.
 #![allow(dead_code, reason = "each test binary uses its own part")]
 
+pub mod management;
+pub mod relay;
+
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
@@ -284,7 +287,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn assert_data(&self) {
-        assert_eq!(self.kubectl("get configmap kept -o jsonpath={.data.word}").ok(), self.name);
+        assert_eq!(eventually(|| self.kubectl("get configmap kept -o jsonpath={.data.word}"), |_| true), self.name);
         assert_eq!(eventually(|| self.kubectl("exec deploy/keeper -- cat /data/word"), |_| true), self.name);
     }
 

@@ -61,6 +61,69 @@ spec:
                 items:
                   type: string
                 type: array
+              engine:
+                description: "For the operator: where the nodes run. The default is the operator's own engine. It cannot change."
+                properties:
+                  pod:
+                    description: An engine for this cluster alone, in a pod that the management cluster schedules.
+                    nullable: true
+                    properties:
+                      affinity:
+                        description: "As in a pod. Engine pods have the label `app.kubernetes.io/name: rkind-engine`."
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: As in a pod.
+                        type: object
+                      priorityClassName:
+                        description: As in a pod.
+                        nullable: true
+                        type: string
+                      storage:
+                        description: The size of the claim that holds the images and the nodes' data. The default is `20Gi`.
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                      storageClassName:
+                        description: The claim's class. The default is the management cluster's.
+                        nullable: true
+                        type: string
+                      tolerations:
+                        description: As in a pod.
+                        items:
+                          description: Passed on as it is, for the management cluster's API to check.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      topologySpreadConstraints:
+                        description: As in a pod.
+                        items:
+                          description: Passed on as it is, for the management cluster's API to check.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                  remote:
+                    description: A Docker or Podman on another machine.
+                    nullable: true
+                    properties:
+                      endpoint:
+                        description: Its address, as `tcp://HOST:PORT`.
+                        maxLength: 300
+                        type: string
+                      tlsSecret:
+                        description: A Secret in the resource's namespace, with `ca.crt`, `tls.crt` and `tls.key`.
+                        type: string
+                    required:
+                    - endpoint
+                    - tlsSecret
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - rule: "!(has(self.pod) && has(self.remote))"
+                  message: "`pod` and `remote` both choose the engine; keep one"
               featureGates:
                 additionalProperties:
                   type: boolean
@@ -397,6 +460,13 @@ spec:
               suspend:
                 description: "Leave the cluster as it is: neither the operator nor `apply` changes it."
                 type: boolean
+              ttl:
+                description: "For the operator: how long after its creation the resource is deleted, with its cluster, such as `8h` or `3d`."
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - rule: self.matches('^([0-9]+ ?[a-z]+ ?)+$')
+                  message: write it like 90m, 8h or 3d
               version:
                 description: The Kubernetes version, such as `1.34` or `1.34.3`. It picks a stock node image.
                 nullable: true
@@ -406,6 +476,10 @@ spec:
                   message: write it like 1.34 or 1.34.3
             type: object
             x-kubernetes-validations:
+            - rule: (has(self.engine) && has(self.engine.pod)) == (has(oldSelf.engine) && has(oldSelf.engine.pod))
+              message: a cluster cannot move to another engine; make a new resource
+            - rule: "(has(self.engine) && has(self.engine.remote) ? self.engine.remote.endpoint : '') == (has(oldSelf.engine) && has(oldSelf.engine.remote) ? oldSelf.engine.remote.endpoint : '')"
+              message: a cluster cannot move to another endpoint; make a new resource
             - rule: "!(has(self.version) && has(self.image))"
               message: "`version` and `image` both choose the node image; keep one"
           status:
@@ -500,6 +574,10 @@ spec:
                 type: object
               endpoint:
                 description: The URL of the cluster's API.
+                nullable: true
+                type: string
+              engine:
+                description: The engine that the operator has reached for this resource.
                 nullable: true
                 type: string
               nodes:

@@ -1,4 +1,5 @@
 {{- $engine := .Values.engine }}
+{{- $hasEngine := has "default" .Values.engines }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -23,7 +24,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
         {{- if $engine.endpoint }}
         fsGroup: 65532
-        {{- else }}
+        {{- else if $hasEngine }}
         supplementalGroups: [{{ $engine.socketGroup | int }}]
         {{- end }}
       containers:
@@ -35,6 +36,13 @@ spec:
             - --listen=0.0.0.0:8080
             - --leader-election={{ .Release.Name }}
             - --concurrent-creates={{ .Values.concurrentCreates | int }}
+            - --engines={{ join "," .Values.engines }}
+            {{- with .Values.enginePods.image }}
+            - {{ printf "--engine-image=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.enginePods.args }}
+            - {{ printf "--engine-arg=%s" . | quote }}
+            {{- end }}
             {{- with .Values.instance }}
             - {{ printf "--instance=%s" . | quote }}
             {{- end }}
@@ -43,6 +51,7 @@ spec:
             {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             - {name: DOCKER_HOST, value: {{ $engine.endpoint | default "unix:///engine" | quote }}}
             {{- if $engine.endpoint }}
             - {name: DOCKER_TLS_VERIFY, value: "1"}
@@ -57,6 +66,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          {{- if $hasEngine }}
           volumeMounts:
             - {name: engine, mountPath: /engine, readOnly: true}
       volumes:
@@ -68,6 +78,7 @@ spec:
             items: [{key: ca.crt, path: ca.pem}, {key: tls.crt, path: cert.pem}, {key: tls.key, path: key.pem}]
           {{- else }}
           hostPath: {path: {{ $engine.socket | quote }}, type: Socket}
+          {{- end }}
           {{- end }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}

@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   {{- include "rkind.metadata" . | nindent 2 }}
 rules:
-  - {apiGroups: [rkind.dev], resources: [clusters], verbs: [get, list, watch, patch]}
+  - {apiGroups: [rkind.dev], resources: [clusters], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [rkind.dev], resources: [clusters/status], verbs: [patch]}
   - {apiGroups: [rkind.dev], resources: [clusters/finalizers], verbs: [update]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, create, patch]}
@@ -17,6 +17,12 @@ rules:
   # To tell whether the management cluster runs on the same engine.
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  {{- if has "pod" .Values.engines }}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims, services, secrets], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

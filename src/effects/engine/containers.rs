@@ -58,6 +58,10 @@ pub fn container_name(container: &ContainerSummary) -> &str {
     container.names.iter().flatten().next().map_or("", |name| name.trim_start_matches('/'))
 }
 
+pub fn belongs_to(container: &ContainerSummary, cluster: &str) -> bool {
+    container.labels.as_ref().and_then(|all| all.get(labels::CLUSTER)).is_some_and(|name| name == cluster)
+}
+
 /// A container that is removed when this is dropped.
 pub struct Helper {
     engine: Engine,
@@ -145,7 +149,9 @@ impl Engine {
 
     pub(crate) async fn stop_container(&self, name: &str) -> Result<()> {
         let options = StopContainerOptions { t: Some(5), ..Default::default() };
-        found(self.docker.stop_container(name, Some(options)).await.doing(format_args!("stop `{name}`"))).map(drop)
+        found(self.docker.stop_container(name, Some(options)).await.doing(format_args!("stop `{name}`")))?;
+        // Docker answers before its list of containers has the exit. An inspection waits for that.
+        found(self.inspect(name).await).map(drop)
     }
 
     pub(crate) async fn remove_container(&self, name: &str) -> Result<()> {

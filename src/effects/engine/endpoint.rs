@@ -7,6 +7,7 @@ use std::time::Duration;
 use bollard::{API_DEFAULT_VERSION, Docker};
 use serde_json::Value;
 
+use super::ClientKeys;
 use crate::effects::error::Doing;
 use crate::effects::{Error, Result, random_id};
 
@@ -17,8 +18,7 @@ pub struct Endpoint {
     url: String,
     /// What chose it, for messages.
     source: String,
-    /// A folder with `ca.pem`, `cert.pem` and `key.pem`.
-    tls: Option<PathBuf>,
+    tls: Option<ClientKeys>,
     ssh_key: Option<String>,
 }
 
@@ -40,6 +40,11 @@ fn is_installed(program: &str) -> bool {
 
 fn plain(url: String, source: &str) -> Endpoint {
     Endpoint { url, source: source.to_owned(), tls: None, ssh_key: None }
+}
+
+fn with_keys_in(folder: Option<PathBuf>, endpoint: Endpoint) -> Result<Endpoint> {
+    let folder = folder.filter(|_| !endpoint.url.starts_with("unix:") && !endpoint.url.starts_with("ssh:"));
+    Ok(Endpoint { tls: folder.as_deref().map(ClientKeys::read).transpose()?, ..endpoint })
 }
 
 /// What the user has chosen is never passed over for a default.
@@ -97,7 +102,7 @@ fn chosen_for_docker() -> Result<Option<Endpoint>> {
         let tls = variable("DOCKER_TLS_VERIFY")
             .or_else(|| variable("DOCKER_TLS"))
             .map(|_| variable("DOCKER_CERT_PATH").map_or(config, PathBuf::from));
-        return Ok(Some(Endpoint { tls, ..plain(url, "`DOCKER_HOST`") }));
+        return with_keys_in(tls, plain(url, "`DOCKER_HOST`")).map(Some);
     }
     let current = || read_json(&config.join("config.json"))["currentContext"].as_str().map(str::to_owned);
     let Some(name) = variable("DOCKER_CONTEXT").or_else(current).filter(|name| name != "default" && !name.is_empty())
@@ -111,7 +116,7 @@ fn chosen_for_docker() -> Result<Option<Endpoint>> {
         Error::failed(format!("the Docker context `{name}` does not exist"), "choose one from `docker context ls`")
     })?;
     let tls = Some(config.join("contexts/tls").join(id).join("docker")).filter(|folder| folder.exists());
-    Ok(Some(Endpoint { tls, ..plain(url.to_owned(), &format!("the Docker context `{name}`")) }))
+    with_keys_in(tls, plain(url.to_owned(), &format!("the Docker context `{name}`"))).map(Some)
 }
 
 fn chosen_for_podman() -> Result<Option<Endpoint>> {
@@ -143,6 +148,10 @@ fn podman_connection(name: Option<&str>) -> Option<Endpoint> {
 }
 
 impl Endpoint {
+    pub fn of_resource(url: &str, keys: &ClientKeys) -> Self {
+        Self { tls: Some(keys.clone()), ..plain(url.to_owned(), "`spec.engine`") }
+    }
+
     pub fn describe(&self) -> String {
         format!("`{}`, from {}", self.url, self.source)
     }
@@ -150,6 +159,8 @@ impl Endpoint {
     pub fn fix(&self, cause: &str) -> &'static str {
         if cause.contains("Permission denied") {
             "add your user to the socket's group, or use a rootless engine"
+        } else if ["ertificate", "PEM"].iter().any(|word| cause.contains(word)) {
+            "check the CA, the certificate and the key"
         } else {
             "start the engine, or point rkind at another"
         }
@@ -175,14 +186,7 @@ impl Endpoint {
                 }
                 None => Docker::connect_with_ssh(url, TIMEOUT_SECONDS, version, self.ssh_key.clone()),
             },
-            (_, Some(folder)) => Docker::connect_with_ssl(
-                url,
-                &folder.join("key.pem"),
-                &folder.join("cert.pem"),
-                &folder.join("ca.pem"),
-                TIMEOUT_SECONDS,
-                version,
-            ),
+            ((_, authority), Some(keys)) => Ok(keys.connect(authority, TIMEOUT_SECONDS)?),
             (_, None) => Docker::connect_with_http(url, TIMEOUT_SECONDS, version),
         };
         Ok((docker.doing("connect")?, tunnel))

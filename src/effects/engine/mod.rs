@@ -4,6 +4,7 @@ mod containers;
 mod endpoint;
 mod files;
 mod images;
+mod tls;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,12 +16,15 @@ use bollard::query_parameters::{EventsOptions, ListVolumesOptions, RemoveVolumeO
 use futures::{Stream, StreamExt};
 use tokio::task::JoinHandle;
 
-pub use self::containers::{Output, container_name};
+pub use self::containers::{Output, belongs_to, container_name};
 pub use self::files::{Files, archive};
+pub use self::tls::ClientKeys;
 use super::error::Doing;
 use super::labels::Labels;
 use super::{Error, Result};
 use crate::model::host::{Flavor, Host};
+
+const LONGEST_SILENCE: Duration = Duration::from_secs(45);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -33,7 +37,14 @@ pub struct Engine {
 impl Engine {
     /// Finds the engine as its own CLI would.
     pub async fn connect() -> Result<Self> {
-        let endpoint = endpoint::find()?;
+        Self::greet(endpoint::find()?).await
+    }
+
+    pub async fn connect_with_keys(url: &str, keys: &ClientKeys) -> Result<Self> {
+        Self::greet(endpoint::Endpoint::of_resource(url, keys)).await
+    }
+
+    async fn greet(endpoint: endpoint::Endpoint) -> Result<Self> {
         let unreachable = |cause: String| {
             Error::failed(format!("no engine answers at {}: {cause}", endpoint.describe()), endpoint.fix(&cause))
         };
@@ -44,7 +55,7 @@ impl Engine {
             let host = describe_host(&docker, version, info, endpoint.remote_host());
             Ok::<_, Error>(Self { docker, host, tidying: Arc::default(), _tunnel: Arc::new(tunnel) })
         };
-        match tokio::time::timeout(Duration::from_secs(30), greet).await {
+        match tokio::time::timeout(LONGEST_SILENCE, greet).await {
             Ok(greeting) => greeting
                 .map_err(|error| unreachable(error.to_string().trim_start_matches("cannot connect: ").to_owned())),
             Err(_) => Err(unreachable("it accepts connections and says nothing".into())),
@@ -53,6 +64,17 @@ impl Engine {
 
     pub async fn ping(&self) -> Result<()> {
         self.docker.ping().await.doing("reach the engine").map(drop)
+    }
+
+    /// Returns once the engine has stopped answering. Streams have no deadline of their own, since they may be quiet.
+    pub async fn silence(&self) -> Error {
+        loop {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            if tokio::time::timeout(LONGEST_SILENCE, self.ping()).await.is_err() {
+                let message = format!("the engine has not answered for {} s", LONGEST_SILENCE.as_secs());
+                return Error::failed(message, "restart it, and run the command again");
+            }
+        }
     }
 
     /// Runs a clean-up beside other work, or after that work was dropped.

@@ -24,10 +24,14 @@ ctr -n k8s.io images list | awk 'NR > 1 && !seen[$3]++ { print $3 }' |
 kill "$daemon"
 wait "$daemon" || true
 
+declare -A named
 for layer in "$root"/io.containerd.snapshotter.v1.overlayfs/snapshots/*/fs; do
   # Snapshots are numbered by chance. Named by its listing, a layer is found again in a rebuilt cache.
-  name=$(cd "$layer" && find . -type f -printf '%p %s %T@\n' -o -printf '%p %y %l\n' | LC_ALL=C sort | sha256sum)
+  name=$(cd "$layer" && find . -type f -printf '%p %m %U %G %s %T@\n' -o -printf '%p %m %U %G %y %l\n' | LC_ALL=C sort | sha256sum)
   name=${name::32}
+  # Equal layers keep a folder each, since an overlay refuses the same one twice.
+  while [[ -v named[$name] ]]; do name+=+; done
+  named[$name]=
   if [[ -e /var/rkind/layers/$name ]]; then rm -rf "$layer"; else mv "$layer" "/var/rkind/layers/$name"; fi
   ln -s "$shared/layers/$name" "$layer"
 done

@@ -1,7 +1,8 @@
 #!/bin/bash
 # Makes a node match the files that arrive as a tar archive on standard input. Safe to run again.
-# usage: configure.sh control-plane|worker keep|renew start|hold
-# With `hold`, on a new cluster, what would back off from an API that is not up yet waits for release.sh.
+# usage: configure.sh control-plane|worker keep|renew start|hold [COMPONENT]...
+# With `hold`, on a new cluster, a worker's kubelet and each COMPONENT wait for release.sh: they would back off
+# from an API that is not up yet.
 set -euo pipefail
 shopt -s nullglob
 
@@ -11,7 +12,8 @@ cd /etc/kubernetes
 exec 9>/run/rkind.lock
 flock 9
 
-phase() { kubeadm init phase "$@" --config rkind/phases.yaml >/dev/null 9>&-; }
+# kubeadm ends too soon for collecting its garbage to pay.
+phase() { GOGC=off kubeadm init phase "$@" --config rkind/phases.yaml >/dev/null 9>&-; }
 
 # Ends a component's process, so that whatever answers afterwards runs with the new files.
 end() {
@@ -72,7 +74,7 @@ else
 fi
 rm -r rkind/keys
 touch /run/rkind.stamp
-[[ $start/$role != hold/control-plane ]] || mv manifests/kube-scheduler.yaml rkind
+for component in "${@:4}"; do mv "manifests/$component.yaml" rkind; done
 if [[ $start/$role != hold/worker ]]; then
   rm /kind/hold-kubelet
   systemctl start kubelet

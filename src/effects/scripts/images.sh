@@ -15,6 +15,8 @@ else
   snapshotter=$(sed -n 's/^ *snapshotter = "\(.*\)"/\1/p' /etc/containerd/config.toml | head -n 1)
   # From 2.0, ctr goes through a service that unpacks for overlayfs alone, unless it is told not to.
   [[ $(ctr images import --help) != *--local* ]] || options=(--local)
+  # An archive may hold images without a tag.
+  (($#)) || options+=(--digests)
   ctr images import "${options[@]}" --snapshotter "${snapshotter:-overlayfs}" -
 fi
 for ((; $# > 1; )); do

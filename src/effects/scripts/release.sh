@@ -7,4 +7,4 @@ if [[ -e /kind/hold-kubelet ]]; then
   rm /kind/hold-kubelet
   systemctl start kubelet
 fi
-[[ ! -e rkind/kube-scheduler.yaml ]] || mv rkind/kube-scheduler.yaml manifests
+for file in rkind/kube-*.yaml; do [[ ! -e $file ]] || mv "$file" manifests; done

@@ -81,7 +81,7 @@ impl Stage<'_> {
         } else {
             "/etc/kubernetes/super-admin.conf"
         };
-        let command: Vec<&str> = ["kubeadm", "init", "phase"]
+        let command: Vec<&str> = ["env", "GOGC=off", "kubeadm", "init", "phase"]
             .into_iter()
             .chain(phase.split('/'))
             .chain(["--config", KUBEADM_CONFIG, "--kubeconfig", credentials])

@@ -52,9 +52,17 @@ impl Stage<'_> {
             if renew { "renew" } else { "keep" },
             if self.is_founding() { "hold" } else { "start" },
         ];
+        let held: &[&str] = match applied.setup.container.role {
+            Role::ControlPlane if self.is_founding() && applied.setup.container.endpoint.is_some() => {
+                &["kube-scheduler"]
+            }
+            // Among several, a controller manager that is early waits out a turn of the election.
+            Role::ControlPlane if self.is_founding() => &["kube-scheduler", "kube-controller-manager"],
+            _ => &[],
+        };
         let output = self
             .node(name)
-            .script(include_str!("../scripts/configure.sh"), &arguments, &archive(&files, 0o600))
+            .script(include_str!("../scripts/configure.sh"), &[&arguments, held].concat(), &archive(&files, 0o600))
             .await?;
         output.checked(name, "run kubeadm").map(drop)
     }

@@ -21,13 +21,11 @@ use crate::effects::workload::Kube;
 use crate::model::head_start;
 
 impl Stage<'_> {
-    /// A load balancer passes nothing on until a server is ready.
     fn has_head_start(&self) -> bool {
         let first = self.desired.first();
-        let is_plain = self.desired.foundation.default_cni
+        self.desired.foundation.default_cni
             && self.desired.awaited_from_user().is_none()
-            && self.desired.request.spec.entries()[first.entry].taints.is_empty();
-        self.desired.control_planes().count() == 1 && is_plain
+            && self.desired.request.spec.entries()[first.entry].taints.is_empty()
     }
 
     /// A client, as soon as the API of a new cluster takes requests. Workers may register once it is there.
@@ -40,7 +38,7 @@ impl Stage<'_> {
             let namespaces = Api::<Namespace>::all(kube.client.clone());
             persist(activity, async || expect(namespaces.get("kube-system").await.is_ok(), "the API does not answer"))
                 .await?;
-            // While the control plane is the only Node, no other can be given the same range.
+            // No other Node can be given the same range: either there is none yet, or no controller runs.
             let _ = tokio::time::timeout(Duration::from_secs(1), self.claim_pod_ranges(&kube, activity)).await;
             Ok(kube)
         };

@@ -180,7 +180,9 @@ impl<'a> Stage<'a> {
             let server = Server::locate(&self.engine.host, &observe::objects(self.engine, self.cluster()).await?).await;
             server.ok_or_else(|| Error::NotYet("the container that publishes the API is not running".into()))
         };
-        Kube::connect(&persist(activity, locate).await?, self.authority().await?)
+        let server = persist(activity, locate).await?;
+        server.check_route().await?;
+        Kube::connect(&server, self.authority().await?)
     }
 
     /// Any change lets the planner decide again.

@@ -34,10 +34,10 @@ impl Stage<'_> {
                 self.promote_member(name, activity).await?;
             }
             activity.passing_detail("waiting for the API");
-            let kube = if role == Role::Worker && self.is_founding() {
-                self.early_kube(activity).await?
-            } else {
-                self.kube(activity).await?
+            let early = if self.is_founding() { Some(self.early_kube(activity).await?) } else { None };
+            let kube = match early {
+                Some(kube) if role == Role::Worker => kube,
+                _ => self.kube(activity).await?,
             };
             if self.is_founding() {
                 self.node(name)
@@ -89,7 +89,7 @@ impl Stage<'_> {
         let voters = observe::etcd_of(self.engine, self.inventory)
             .filter(|etcd| Some(etcd.node.name) != except && self.inventory.nodes[etcd.node.name].is_provisioned());
         for etcd in voters {
-            if etcd.is_healthy().await {
+            if etcd.node.await_boot().await.is_ok() && etcd.is_healthy().await {
                 return Ok(etcd);
             }
         }

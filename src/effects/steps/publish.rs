@@ -102,7 +102,7 @@ async fn roll(kube: &Kube, activity: &Activity) -> Result<()> {
             else {
                 continue;
             };
-            if status.restart_count > 0 {
+            if status.restart_count > 0 || status.state.as_ref().is_some_and(|state| state.terminated.is_some()) {
                 let log = pods
                     .logs(&pod.name_any(), &LogParams { tail_lines: Some(3), ..LogParams::default() })
                     .await

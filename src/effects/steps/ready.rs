@@ -33,7 +33,9 @@ impl Stage<'_> {
                     };
                     persist(activity, attempt).await
                 };
-                try_join_all(self.desired.nodes.iter().map(|node| ask(&node.name))).await?;
+                // Asking takes CPU from what is waited for, so the others ask only once the first has its answer.
+                ask(&self.desired.first().name).await?;
+                try_join_all(self.desired.nodes[1..].iter().map(|node| ask(&node.name))).await?;
             }
             Ok(workload)
         };

@@ -7,6 +7,7 @@ use super::container::{Placement, Ports, publish};
 use crate::effects::Result;
 use crate::effects::labels::{self, Purpose};
 use crate::effects::progress::Activity;
+use crate::effects::retry::{expect, persist};
 use crate::model::registries::Storage;
 use crate::model::{images, names};
 
@@ -50,6 +51,12 @@ impl Stage<'_> {
             )
             .await?;
         }
-        self.node(name).start().await
+        self.node(name).start().await?;
+        // A push may follow at once. A cache can do without its upstream for now, so it is not waited for.
+        let listens = async || expect(self.engine.log(name, "50").await?.contains("listening on"), "it is starting");
+        if sidecar.storage == Storage::Own {
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(5), persist(activity, listens)).await;
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! The `Cluster` resource. Doc comments here become the CRD's and the JSON Schema's descriptions.
 
+mod engine;
 mod networking;
 mod node;
 mod reference;
@@ -8,6 +9,7 @@ mod schema;
 mod spec;
 mod status;
 
+pub use engine::*;
 pub use networking::*;
 pub use node::*;
 pub use reference::reference;
@@ -31,4 +33,4 @@ macro_rules! display_as_written {
     )*};
 }
 pub(crate) use display_as_written;
-display_as_written!(Role, IpFamily, KubeProxyMode, CgroupDriver, Protocol, TaintEffect);
+display_as_written!(Role, IpFamily, KubeProxyMode, CgroupDriver, Protocol, TaintEffect, EngineKind);

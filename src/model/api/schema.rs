@@ -69,7 +69,23 @@ pub fn crd() -> Value {
 }
 
 /// The common mistakes, for the API server to refuse. The operator finds the rest.
-const RULES: [(&str, &str, &str); 6] = [
+const RULES: [(&str, &str, &str); 10] = [
+    (
+        "",
+        "(has(self.engine) && has(self.engine.pod)) == (has(oldSelf.engine) && has(oldSelf.engine.pod))",
+        "a cluster cannot move to another engine; make a new resource",
+    ),
+    (
+        "",
+        "(has(self.engine) && has(self.engine.remote) ? self.engine.remote.endpoint : '') == (has(oldSelf.engine) && has(oldSelf.engine.remote) ? oldSelf.engine.remote.endpoint : '')",
+        "a cluster cannot move to another endpoint; make a new resource",
+    ),
+    (
+        "/properties/engine",
+        "!(has(self.pod) && has(self.remote))",
+        "`pod` and `remote` both choose the engine; keep one",
+    ),
+    ("/properties/ttl", "self.matches('^([0-9]+ ?[a-z]+ ?)+$')", "write it like 90m, 8h or 3d"),
     ("", "!(has(self.version) && has(self.image))", "`version` and `image` both choose the node image; keep one"),
     ("/properties/version", "self.matches('^v?1[.][0-9]+([.][0-9]+)?$')", "write it like 1.34 or 1.34.3"),
     (

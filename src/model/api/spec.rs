@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterStatus, LocalRegistry, Networking, NodeEntry, Proxy, Registry, Role, is_default};
+use super::{ClusterStatus, EngineSpec, LocalRegistry, Networking, NodeEntry, Proxy, Registry, Role, is_default};
 
 /// A Kubernetes cluster whose nodes are containers.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -83,6 +83,12 @@ pub struct ClusterSpec {
     /// Leave the cluster as it is: neither the operator nor `apply` changes it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspend: bool,
+    /// For the operator: where the nodes run. The default is the operator's own engine. It cannot change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub engine: EngineSpec,
+    /// For the operator: how long after its creation the resource is deleted, with its cluster, such as `8h` or `3d`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ttl: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -120,6 +126,12 @@ impl ClusterSpec {
     pub fn count(&self, role: Role) -> usize {
         let of_role = self.entries().iter().filter(|entry| entry.role == role);
         of_role.map(NodeEntry::count).sum()
+    }
+
+    pub fn host_ports_mut(&mut self) -> impl Iterator<Item = &mut i32> {
+        let mappings = self.nodes.iter_mut().flat_map(|entry| &mut entry.extra_port_mappings);
+        let registry = self.registry.iter_mut().map(|local| &mut local.port);
+        mappings.map(|mapping| &mut mapping.host_port).chain(registry).chain([&mut self.networking.api_server_port])
     }
 
     /// Runs every node on `image`, as kind's `--image` does.

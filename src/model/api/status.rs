@@ -16,6 +16,9 @@ pub struct ClusterStatus {
     /// What the cluster is called on its engine, where that differs from the resource's name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cluster_name: Option<String>,
+    /// The engine that the operator has reached for this resource.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub engine: Option<String>,
     /// The URL of the cluster's API.
     #[serde(default, skip_serializing_if = "is_default")]
     pub endpoint: Option<String>,

@@ -13,6 +13,7 @@ pub fn to_value(node: &Node, schema: &Value, field: &Field, problems: &mut Vec<P
     }
     let expected = expected_type(schema);
     let outcome = match (&*node.content, expected) {
+        (Content::Map(_), "object") if schema["x-kubernetes-preserve-unknown-fields"] == true => Ok(verbatim(node)),
         (Content::Map(_), "object") => return to_object(node, schema, field, problems),
         (Content::List(items), "array") => {
             // A refused item keeps its place, so that later reports name the right index.
@@ -29,6 +30,16 @@ pub fn to_value(node: &Node, schema: &Value, field: &Field, problems: &mut Vec<P
     };
     // kind reads empty text as "use the default".
     outcome.map_err(|problem| problems.push(problem)).ok().filter(|value| value != "")
+}
+
+/// Without a schema, an unquoted scalar is a number or a boolean if it looks like one.
+fn verbatim(node: &Node) -> Value {
+    match &*node.content {
+        Content::Scalar { .. } if node.is_null() => Value::Null,
+        Content::Scalar { text, plain } => text.parse().ok().filter(|_| *plain).unwrap_or(text.as_str().into()),
+        Content::List(items) => items.iter().map(verbatim).collect(),
+        Content::Map(entries) => entries.iter().map(|entry| (&entry.key, verbatim(&entry.value))).collect(),
+    }
 }
 
 fn expected_type(schema: &Value) -> &str {

@@ -14,7 +14,8 @@ use super::problem::{Field, Problem, Severity, has_errors};
 use super::yaml::{self, Node};
 use super::{names, validate};
 
-pub const MAX_FILE_BYTES: usize = 4 << 20;
+/// Well above the largest bundles of CRDs, which `manifests` may name.
+pub const MAX_FILE_BYTES: usize = 16 << 20;
 pub const DEFAULT_NAME: &str = "kind";
 
 /// What kind tolerates stays tolerated in its configs.

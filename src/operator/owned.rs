@@ -1,0 +1,94 @@
+//! Objects that the operator keeps for a resource, in its namespace. They go when it does.
+
+use std::fmt::Debug;
+
+use anyhow::Result;
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Context, MANAGER};
+use crate::effects::Error;
+use crate::model::api::{API_VERSION, Cluster};
+use crate::model::names;
+
+/// A digest of what was last applied. The server adds and rewrites too much for the object itself to be compared.
+const APPLIED: &str = "rkind.dev/applied";
+
+pub trait Kind:
+    Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned
+{
+}
+
+impl<K> Kind for K where
+    K: Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + Debug
+        + Serialize
+        + DeserializeOwned
+{
+}
+
+#[derive(Clone, Copy)]
+pub struct Owned<'a> {
+    pub context: &'a Context,
+    pub resource: &'a Cluster,
+}
+
+impl Owned<'_> {
+    pub fn api<K: Kind>(&self) -> Api<K> {
+        Api::namespaced(self.context.client.clone(), &self.resource.namespace().unwrap_or_default())
+    }
+
+    /// By name and not by UID, as with the cluster itself.
+    fn owns(&self, object: &impl Kind) -> bool {
+        let mut owners = object.owner_references().iter();
+        owners.any(|owner| owner.api_version == API_VERSION && owner.name == self.resource.name_any())
+    }
+
+    /// Fails if the name is another's.
+    pub async fn get<K: Kind>(&self, name: &str) -> Result<Option<K>> {
+        match self.api::<K>().get_opt(name).await? {
+            Some(object) if !self.owns(&object) => {
+                let message = format!("the {} `{name}` exists, and is not this resource's", K::kind(&()));
+                Err(Error::failed(message, "remove it, or rename the resource").into())
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// Writes only if `wanted` is not what was last written to `present`.
+    pub async fn keep<K: Kind>(&self, present: Option<K>, wanted: Value) -> Result<K> {
+        let owners = [self.resource.controller_owner_ref(&())];
+        let metadata = json!({"ownerReferences": owners, "labels": {"app.kubernetes.io/managed-by": MANAGER}});
+        // Merging drops the fields that are null.
+        let mut object = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata});
+        json_patch::merge(&mut object, &wanted);
+        let digest = names::digest(&object);
+        if let Some(present) = present.filter(|present| present.annotations().get(APPLIED) == Some(&digest)) {
+            return Ok(present);
+        }
+        object["metadata"]["annotations"][APPLIED] = digest.into();
+        let (name, parameters) = (wanted["metadata"]["name"].as_str().unwrap_or_default(), PatchParams::apply(MANAGER));
+        let applied = self.api::<K>().patch(name, &parameters.force().validation_strict(), &Patch::Apply(object)).await;
+        applied.map_err(|error| match error {
+            kube::Error::Api(status) => {
+                anyhow::anyhow!("cannot apply the {} `{name}`: {}", K::kind(&()), status.message)
+            }
+            other => other.into(),
+        })
+    }
+
+    /// Returns whether it is gone.
+    pub async fn remove<K: Kind>(&self, name: &str) -> Result<bool> {
+        let Some(object) = self.api::<K>().get_opt(name).await?.filter(|object| self.owns(object)) else {
+            return Ok(true);
+        };
+        if object.meta().deletion_timestamp.is_none() {
+            self.api::<K>().delete(name, &DeleteParams::foreground()).await?;
+        }
+        Ok(false)
+    }
+}
