@@ -7,7 +7,7 @@ use super::host::Host;
 use super::images::{self, ImageFacts, NodeImage};
 use super::inventory::{Container, Inventory};
 use super::kubeadm::patch::{self, Patch};
-use super::kubeadm::{CLUSTER, Documents, INIT, JOIN, KUBE_PROXY, KUBELET, argument, phases, render};
+use super::kubeadm::{CLUSTER, Documents, INIT, JOIN, KUBE_PROXY, KUBELET, argument, phases, render, retired};
 use super::manifest::{Dialect, Request};
 use super::names::{self, NodeName};
 use super::problem::{Field, Problem, Severity, one_of};
@@ -252,6 +252,12 @@ impl<'a> Builder<'a> {
         let settings = derive::settings(spec, name, &image.version, self.host, &mut self.problems);
         let mut kubeadm = render::documents(self.request, name, &image.version, &settings, self.host);
         self.patch(&mut kubeadm, name, first);
+        for (flag, minor) in retired::remove(&mut kubeadm, &image.version) {
+            let message =
+                format!("the flag `{flag}` had no effect, and is gone from Kubernetes 1.{minor}; rkind leaves it out");
+            let problem = self.patch_with(&[flag]).error(message, "remove it");
+            self.problems.push(problem.with_severity(Severity::Warning));
+        }
         let driver = self.cgroup_driver(&kubeadm, &settings);
         let containerd = facts
             .map(|facts| containerd::configure(&facts.containerd_config, self.request, driver, &mut self.problems));
@@ -327,12 +333,7 @@ impl<'a> Builder<'a> {
         if patched == settings.cgroup_driver || self.request.dialect == Dialect::KindConfig && patches_containerd {
             return patched;
         }
-        let culprit = self
-            .patches
-            .iter()
-            .flatten()
-            .rfind(|usage| usage.patch.mentions("cgroupDriver") || usage.patch.mentions("cgroup-driver"));
-        let field = culprit.map_or(Field::at("kubeadmConfigPatches"), |usage| usage.patch.field.clone());
+        let field = self.patch_with(&["cgroupDriver", "cgroup-driver"]);
         let message = format!(
             "the patch would part the kubelet from containerd, whose cgroup driver is `{}`",
             settings.cgroup_driver
@@ -340,6 +341,12 @@ impl<'a> Builder<'a> {
         self.problems
             .push(field.error(message, format!("remove it and set `cgroupDriver: {patched}`, which changes both")));
         settings.cgroup_driver
+    }
+
+    /// The last patch that has one of the words.
+    fn patch_with(&self, words: &[&str]) -> Field {
+        let culprit = self.patches.iter().flatten().rfind(|usage| words.iter().any(|word| usage.patch.mentions(word)));
+        culprit.map_or(Field::at("kubeadmConfigPatches"), |usage| usage.patch.field.clone())
     }
 
     fn check_limits(&mut self, shape: &Shape, entry: usize) {

@@ -73,7 +73,18 @@ fn ipv6_on_a_network_of_its_own() {
 #[test]
 fn without_a_cni_it_returns_and_says_what_is_left() {
     let cluster = Cluster::named("nocni");
-    let ran = cluster.try_apply(&json!({"networking": {"disableDefaultCNI": true, "kubeProxyMode": "none"}}), "");
+    // With two mistakes that configs carry for years: a misspelt field, and a flag that is long gone.
+    let patches = [
+        "kind: KubeletConfiguration\nmaxPod: 5",
+        "kind: ClusterConfiguration\ncontrollerManager: {extraArgs: {port: '0'}}",
+    ];
+    let networking = json!({"disableDefaultCNI": true, "kubeProxyMode": "none"});
+    let ran = cluster.try_apply(&json!({"networking": networking, "kubeadmConfigPatches": patches}), "");
+    assert_eq!(
+        ["a patch sets `maxPod`", "the flag `port`"].map(|words| ran.stderr.matches(words).count()),
+        [1, 1],
+        "{ran:?}"
+    );
     assert!(ran.code == Some(0) && ran.stderr.contains("once you install a CNI"), "{}", ran.stderr);
     assert_eq!(cluster.kubectl("get daemonsets -A -o name").ok(), "");
     cluster.kubectl("run accepted --image=none").ok();

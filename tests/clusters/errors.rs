@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Cluster, engine, engine_objects, node_image, run};
+use crate::support::{Cluster, engine, engine_objects, node_image, run, shape};
 
 #[test]
 fn what_the_host_would_refuse_is_found_before_anything_is_made() {
@@ -41,6 +41,13 @@ fn a_node_that_dies_at_boot() {
     let log = std::fs::read_to_string(cluster.expand(&format!("{folder}/@-control-plane/serial.log"))).unwrap();
     assert!(log.contains("last words"));
     cluster.assert_gone();
+}
+
+#[test]
+fn a_component_that_cannot_start_is_named_with_its_error() {
+    let patch = "kind: ClusterConfiguration\ncontrollerManager: {extraArgs: {no-such-flag: '1'}}";
+    let spec = json!({"nodes": shape(1, 1)["nodes"], "kubeadmConfigPatches": [patch]});
+    Cluster::named("crash").try_apply(&spec, "").fails_with(&["kube-controller-manager on `", "no-such-flag"]);
 }
 
 #[test]

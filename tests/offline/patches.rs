@@ -9,6 +9,19 @@ use serde_json::json;
 use crate::fixtures::{KIND_HEADER, desire, read, request, seeded};
 
 #[test]
+fn a_flag_that_did_nothing_is_left_out_where_it_would_stop_its_component() {
+    let patch = "{kind: ClusterConfiguration, scheduler: {extraArgs: {port: '0', v: '4'}}}";
+    let manifest = format!("{}kubeadmConfigPatches: [\"{patch}\"]", crate::fixtures::KIND_HEADER);
+    for (version, is_left_out) in [("1.23.6", false), ("1.24.3", true), ("1.36.1", true)] {
+        let ran = crate::fixtures::rkind(&format!("render -f - --kubernetes-version {version}"), &manifest);
+        let documents = rkind::model::yaml::values(&ran.stdout).unwrap();
+        let flag = |name| rkind::model::kubeadm::argument(&documents[0]["scheduler"]["extraArgs"], name);
+        assert_eq!((flag("port").is_none(), ran.stderr.contains("the flag `port`")), (is_left_out, is_left_out));
+        assert_eq!(flag("v"), Some("4"));
+    }
+}
+
+#[test]
 fn flags_merge_by_name_in_either_form_and_names_of_the_certificate_grow() {
     for version in ["1.34", "1.36"] {
         let patches = json!([

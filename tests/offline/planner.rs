@@ -84,7 +84,7 @@ fn lose(world: &mut World, name: &str) {
     world.truth.nodes.remove(name);
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, proptest_derive::Arbitrary)]
 enum Fault {
     Stop,
     Pause,
@@ -148,24 +148,7 @@ fn edits() -> impl Strategy<Value = Edit> {
 }
 
 fn faults() -> impl Strategy<Value = Vec<(Fault, Index)>> {
-    use Fault::*;
-    prop::collection::vec(
-        (
-            prop::sample::select(vec![
-                Stop,
-                Pause,
-                RemoveContainer,
-                LoseData,
-                LoseAll,
-                RemoveBalancer,
-                Expire,
-                DeleteObject,
-                Bind,
-            ]),
-            any::<Index>(),
-        ),
-        0..3,
-    )
+    prop::collection::vec(any::<(Fault, Index)>(), 0..3)
 }
 
 proptest! {

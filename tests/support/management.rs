@@ -67,7 +67,8 @@ impl Management {
     /// Runs `kubectl` on the resource's cluster, from a new pod that has its Secret.
     #[track_caller]
     pub fn through_secret(&self, namespace: &str, line: &str) -> String {
-        let arguments: Vec<&str> = ["--kubeconfig=/secret/value"].into_iter().chain(line.split(' ')).collect();
+        let arguments: Vec<&str> =
+            ["--kubeconfig=/secret/value", "--namespace=default"].into_iter().chain(line.split(' ')).collect();
         let mounts = json!([{"name": "secret", "mountPath": "/secret"}]);
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "client", "namespace": namespace}, "spec": {
             "restartPolicy": "Never",

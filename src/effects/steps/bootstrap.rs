@@ -36,7 +36,8 @@ impl Stage<'_> {
             self.start_coredns(kube, activity).map(|_| Ok(()))
         )?;
         activity.passing_detail("waiting for the controllers");
-        self.connect_pods(self.kube(activity).await?, activity).await
+        let kube = self.kube(activity).await?;
+        self.node(&self.desired.first().name).guard(self.connect_pods(kube, activity)).await
     }
 
     /// The objects that come with the first control plane's image.

@@ -9,7 +9,7 @@ use crate::effects::engine::{Files, archive};
 use crate::effects::labels::to_json;
 use crate::effects::node::{APPLIED, KUBELET_PKI, MARKS, PENDING, PKI};
 use crate::effects::pki::{self, Authority};
-use crate::effects::progress::Activity;
+use crate::effects::progress::{Activity, Event};
 use crate::model::api::Role;
 use crate::model::inventory::{Applied, State};
 use crate::model::kubeadm::{Documents, phases, placeholder};
@@ -64,6 +64,13 @@ impl Stage<'_> {
             .node(name)
             .script(include_str!("../scripts/configure.sh"), &[&arguments, held].concat(), &archive(&files, 0o600))
             .await?;
+        for field in phases::unknown_fields(&output.stderr) {
+            if self.unknown_fields.lock().await.insert(field.to_owned()) {
+                let warning =
+                    format!("a patch sets `{field}`, which this Kubernetes does not have; check its spelling");
+                self.progress.report(Event::Warning(warning));
+            }
+        }
         output.checked(name, "run kubeadm").map(drop)
     }
 

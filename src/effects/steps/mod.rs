@@ -46,6 +46,8 @@ pub struct Stage<'a> {
     early_kube: OnceCell<Kube>,
     /// One node fills a missing cache, and the others then find it.
     cache_turn: tokio::sync::Mutex<()>,
+    /// Those that have been reported. Every node finds the same.
+    unknown_fields: tokio::sync::Mutex<std::collections::HashSet<String>>,
 }
 
 impl<'a> Stage<'a> {
@@ -70,6 +72,7 @@ impl<'a> Stage<'a> {
             kube: OnceCell::new(),
             early_kube: OnceCell::new(),
             cache_turn: Default::default(),
+            unknown_fields: Default::default(),
         }
     }
 

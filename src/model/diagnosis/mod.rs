@@ -134,7 +134,8 @@ fn engine(host: &Host) -> Finding {
 
 fn reachability(host: &Host, request: &Request) -> Finding {
     let address = request.spec.networking.api_address();
-    match &host.remote {
+    // The operator may share the nodes' network, and knows if it does.
+    match host.remote.as_ref().filter(|_| request.owner.is_none()) {
         Some(machine) if address.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback()) => {
             Finding::ok("API address", format!("the engine is on `{machine}`, and the API would listen on that machine's {address}")).error(
                 "an address that this machine can reach",

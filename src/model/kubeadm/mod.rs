@@ -3,6 +3,7 @@
 pub mod patch;
 pub mod phases;
 pub mod render;
+pub mod retired;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

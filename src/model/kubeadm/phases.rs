@@ -72,6 +72,11 @@ pub fn skips(documents: &Documents, phase: &str) -> bool {
     skipped.any(|name| name == phase || phase.split('/').next() == Some(name))
 }
 
+/// The fields that kubeadm has passed over, by its warnings.
+pub fn unknown_fields(warnings: &str) -> impl Iterator<Item = &str> {
+    warnings.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next())
+}
+
 /// Sets what makes a cluster start sooner, wherever no patch has set it.
 fn tune(cluster: &mut Value, sole_control_plane: bool) {
     if cluster["apiVersion"] == KubeadmApi::V1beta4.to_string() {
