@@ -57,6 +57,7 @@ impl Error {
             Self::Crashing { log, .. } => {
                 known_cause(log).unwrap_or("check the patches and feature gates that reach this component")
             }
+            Self::Engine { source, .. } if is_unreachable(source) => "start the engine, and run the command again",
             Self::Engine { .. } | Self::Api { .. } | Self::Io { .. } | Self::Command { .. } => {
                 known_cause(&self.to_string())?
             }
@@ -127,8 +128,14 @@ fn engine_message(error: &bollard::errors::Error) -> String {
     match error {
         DockerResponseServerError { message, .. } | DockerStreamError { error: message } => message.trim().to_owned(),
         RequestTimeoutError => "the engine did not answer in time".into(),
+        other if is_unreachable(other) => format!("the engine is out of reach: {}", root_cause(other)),
         other => root_cause(other),
     }
+}
+
+fn is_unreachable(error: &bollard::errors::Error) -> bool {
+    use bollard::errors::Error::{HyperLegacyError, HyperResponseError};
+    matches!(error, HyperLegacyError { .. } | HyperResponseError { .. })
 }
 
 fn api_message(error: &kube::Error) -> String {

@@ -63,8 +63,8 @@ fn certificates_that_have_expired_or_soon_will_are_renewed() {
         cluster.engine(&format!("exec @-control-plane -- echo '{config}' >/run/short.yaml && kubeadm certs renew all --config /run/short.yaml && sleep 2"));
         cluster.rkind("export kubeconfig @").ok();
     };
-    // They are dated back to the CA's start, a week ago, so two days are the last of their life.
-    shorten("48h");
+    // kubeadm dates them back by five minutes, so this is the last third of their life.
+    shorten("140s");
     cluster.kubectl("get nodes").ok();
     cluster.change(&json!({}));
     assert!(cluster.engine("exec @-control-plane kubeadm certs check-expiration").matches(" 364d ").count() > 8);

@@ -80,7 +80,7 @@ fn each_ends_in_a_clear_error_and_the_next_apply_recovers() {
     println!("{}", full.stderr);
     full.fails_with(&["space"]);
     lab.leave_free(4000);
-    assert!(lab.disturb(apply, "provision", &format!("{LAB} stop")).contains("error: "));
+    assert!(lab.disturb(apply, "provision", &format!("{LAB} stop")).contains("fix: "));
     lab.rkind(apply).ok();
     run(&mut lab.command("kubectl create configmap kept"), "").ok();
 

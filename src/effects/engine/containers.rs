@@ -7,7 +7,7 @@ use bollard::models::{
     HostConfigCgroupnsModeEnum, HostConfigLogConfig,
 };
 use bollard::query_parameters::{
-    CreateContainerOptions, KillContainerOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
+    AttachContainerOptions, CreateContainerOptions, KillContainerOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
     RenameContainerOptions, StopContainerOptions,
 };
 use bytes::Bytes;
@@ -300,12 +300,15 @@ impl Engine {
 impl Helper {
     pub async fn run(&self) -> Result<Output> {
         let (docker, action) = (&self.engine.docker, "run a helper container");
+        // Not from its log, which a full disk would leave empty.
+        let options = AttachContainerOptions { stream: true, stdout: true, stderr: true, ..Default::default() };
+        let attached = docker.attach_container(&self.name, Some(options)).await.doing(action)?;
         self.engine.start_container(&self.name).await?;
+        let output = Output::collect(attached.output).await.doing(action)?;
         let code = match docker.wait_container(&self.name, None).next().await {
             Some(Err(bollard::errors::Error::DockerContainerWaitError { code, .. })) => code,
             other => other.transpose().doing(action)?.map_or(-1, |exit| exit.status_code),
         };
-        let options = LogsOptions { stdout: true, stderr: true, ..Default::default() };
-        Ok(Output { code, ..Output::collect(docker.logs(&self.name, Some(options))).await.doing(action)? })
+        Ok(Output { code, ..output })
     }
 }

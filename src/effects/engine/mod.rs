@@ -57,7 +57,7 @@ impl Engine {
         };
         match tokio::time::timeout(LONGEST_SILENCE, greet).await {
             Ok(greeting) => greeting
-                .map_err(|error| unreachable(error.to_string().trim_start_matches("cannot connect: ").to_owned())),
+                .map_err(|error| unreachable(error.to_string().trim_start_matches("cannot connect: ").replace("the engine is out of reach: ", ""))),
             Err(_) => Err(unreachable("it accepts connections and says nothing".into())),
         }
     }
