@@ -118,11 +118,10 @@ impl Node<'_> {
         Ok(Error::Died { node: self.name.to_owned(), code, log })
     }
 
-    /// Returns only if the container exits or a component keeps failing.
-    pub async fn failure(&self) -> Error {
+    /// Returns only if the container exits or a component keeps failing. It first looks when `calm` has passed.
+    pub async fn failure(&self, calm: Duration) -> Error {
         let watch = async {
-            // A healthy start is over by then, and has had the CPU to itself.
-            tokio::time::sleep(Duration::from_secs(8)).await;
+            tokio::time::sleep(calm).await;
             self.await_boot().await?;
             let started = start_time(&self.state().await?);
             loop {
@@ -145,17 +144,6 @@ impl Node<'_> {
             }
         };
         watch.await.unwrap_or_else(|error| error)
-    }
-
-    /// Runs `work`, unless the node fails first.
-    pub fn guard<T>(self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
-        let work = Box::pin(work);
-        async move {
-            tokio::select! {
-                outcome = work => outcome,
-                error = Box::pin(self.failure()) => Err(error),
-            }
-        }
     }
 
     /// Asks cluster DNS for a name up to `tries` times, a tenth of a second or two apart.

@@ -22,7 +22,8 @@ pub async fn persist<T>(activity: &Activity, mut attempt: impl AsyncFnMut() -> R
         }
         // A quick start is asked often, and a slow host is left to work.
         let waited = tried - began;
-        tokio::time::sleep((waited / 50).max(tried.elapsed().min(waited / 10)).clamp(PAUSE, LONGEST_PAUSE)).await;
+        let rest = (tried.elapsed() * 3).min((waited / 10).max(PAUSE * 5));
+        tokio::time::sleep((waited / 50).max(rest).clamp(PAUSE, LONGEST_PAUSE)).await;
     }
 }
 

@@ -56,8 +56,14 @@ impl Engine {
             Ok::<_, Error>(Self { docker, host, tidying: Arc::default(), _tunnel: Arc::new(tunnel) })
         };
         match tokio::time::timeout(LONGEST_SILENCE, greet).await {
-            Ok(greeting) => greeting
-                .map_err(|error| unreachable(error.to_string().trim_start_matches("cannot connect: ").replace("the engine is out of reach: ", ""))),
+            Ok(greeting) => greeting.map_err(|error| {
+                unreachable(
+                    error
+                        .to_string()
+                        .trim_start_matches("cannot connect: ")
+                        .replace("the engine is out of reach: ", ""),
+                )
+            }),
             Err(_) => Err(unreachable("it accepts connections and says nothing".into())),
         }
     }

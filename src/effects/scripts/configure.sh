@@ -12,8 +12,9 @@ cd /etc/kubernetes
 exec 9>/run/rkind.lock
 flock 9
 
-# kubeadm ends too soon for collecting its garbage to pay.
-phase() { GOGC=off kubeadm init phase "$@" --config rkind/phases.yaml >/dev/null 9>&-; }
+# kubeadm ends too soon for collecting its garbage to pay. If it found systemctl, it would reload every unit, twice.
+kubeadm=$(command -v kubeadm)
+phase() { GOGC=off PATH='' "$kubeadm" init phase "$@" --config rkind/phases.yaml >/dev/null 9>&-; }
 
 # Ends a component's process, so that whatever answers afterwards runs with the new files.
 end() {

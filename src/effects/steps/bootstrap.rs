@@ -37,7 +37,7 @@ impl Stage<'_> {
         )?;
         activity.passing_detail("waiting for the controllers");
         let kube = self.kube(activity).await?;
-        self.node(&self.desired.first().name).guard(self.connect_pods(kube, activity)).await
+        self.guard(&self.desired.first().name, self.connect_pods(kube, activity)).await
     }
 
     /// The objects that come with the first control plane's image.

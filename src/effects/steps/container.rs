@@ -257,6 +257,12 @@ fn boot_files(shape: &Shape, hold_kubelet: bool) -> Files {
         ("/etc/systemd/system/kubelet.service.d/50-rkind.conf".into(), include_str!("../scripts/kubelet.conf").into()),
         ("/etc/systemd/system/rkind-patience.service".into(), include_str!("../scripts/patience.service").into()),
     ]);
+    // These see to a machine's disks, consoles and firmware. An empty file of the same name turns one off.
+    let generators = ["getty", "gpt-auto", "hibernate-resume", "ssh", "system-update", "sysv", "tpm2"]
+        .map(|name| format!("/etc/systemd/system-generators/systemd-{name}-generator"));
+    let units = ["modprobe@efi_pstore", "systemd-remount-fs", "systemd-journal-catalog-update"]
+        .map(|name| format!("/etc/systemd/system/{name}.service"));
+    files.extend(generators.into_iter().chain(units).map(|path| (path, String::new())));
     files.extend(shape.containerd.files.clone());
     files.extend(hold_kubelet.then(|| (node::HOLD_KUBELET.to_owned(), String::new())));
     files

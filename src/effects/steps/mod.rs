@@ -16,7 +16,7 @@ mod sidecar;
 mod upgrade;
 
 use futures::future::try_join_all;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, SetOnce};
 
 use super::engine::Engine;
 use super::labels::Purpose;
@@ -44,6 +44,7 @@ pub struct Stage<'a> {
     authority: OnceCell<Authority>,
     kube: OnceCell<Kube>,
     early_kube: OnceCell<Kube>,
+    control_plane_started: SetOnce<()>,
     /// One node fills a missing cache, and the others then find it.
     cache_turn: tokio::sync::Mutex<()>,
     /// Those that have been reported. Every node finds the same.
@@ -71,6 +72,7 @@ impl<'a> Stage<'a> {
             authority: OnceCell::new(),
             kube: OnceCell::new(),
             early_kube: OnceCell::new(),
+            control_plane_started: SetOnce::new(),
             cache_turn: Default::default(),
             unknown_fields: Default::default(),
         }
@@ -200,11 +202,28 @@ impl<'a> Stage<'a> {
         persist(activity, changed).await
     }
 
+    /// A healthy start is over before a node is looked at, and has had the CPU to itself.
+    async fn failure_of(&self, name: &str) -> Error {
+        let starting = self.inventory.nodes.keys().filter(|name| !self.inventory.is_ready(name)).count() as u64;
+        self.node(name).failure(std::time::Duration::from_secs((6 + 2 * starting).clamp(8, 30))).await
+    }
+
+    /// Runs `work`, unless the node fails first.
+    fn guard<T>(&self, name: &str, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        let work = Box::pin(work);
+        async move {
+            tokio::select! {
+                outcome = work => outcome,
+                error = Box::pin(self.failure_of(name)) => Err(error),
+            }
+        }
+    }
+
     /// Runs `work`, unless every control plane fails first.
     async fn guard_control_planes<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let running =
             self.inventory.control_planes().filter(|(_, node)| node.is(State::Running) && node.is_provisioned());
-        let failures = futures::future::join_all(running.map(async |(name, _)| self.node(name).failure().await));
+        let failures = futures::future::join_all(running.map(|(name, _)| self.failure_of(name)));
         tokio::select! {
             outcome = work => outcome,
             Some(error) = async { failures.await.into_iter().next() } => Err(error),

@@ -1,6 +1,8 @@
 //! Makes a container a member of the cluster.
 
+use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
+use kube::runtime::wait::await_condition;
 
 use super::Stage;
 use crate::effects::error::Doing;
@@ -19,6 +21,10 @@ impl Stage<'_> {
         let mut applied = Applied { setup: plan::setup(self.desired, self.inventory, name), etcd: None };
         let role = applied.setup.container.role;
         let runs_etcd = role == Role::ControlPlane && !self.identity().foundation.etcd_directory.is_empty();
+        // Everything waits for the API, whose own start leaves a core free for the workers' boot.
+        if role == Role::Worker && self.is_founding() {
+            self.control_plane_started.wait().await;
+        }
         tokio::try_join!(self.boot(name, &applied, activity), self.authority())?;
         let join = async {
             self.supply_add_ons(name, activity).await?;
@@ -30,6 +36,7 @@ impl Stage<'_> {
                 });
             }
             self.configure(name, &applied, activity).await?;
+            let _ = self.control_plane_started.set(());
             if runs_etcd && !self.is_founding() {
                 self.promote_member(name, activity).await?;
             }
@@ -52,11 +59,14 @@ impl Stage<'_> {
             }
             self.commit(name).await
         };
-        self.node(name).guard(join).await
+        self.guard(name, join).await
     }
 
     pub(super) async fn register(&self, kube: &Kube, name: &str, activity: &Activity) -> Result<()> {
         let Some(node) = self.desired.node(name) else { return Ok(()) };
+        // Many nodes that each ask again and again would slow the API that they wait for.
+        let registered = await_condition(kube.nodes(), name, |object: Option<&Node>| object.is_some());
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(10), Box::pin(registered)).await;
         let attempt = async || {
             let object = kube
                 .nodes()

@@ -39,8 +39,7 @@ impl Stage<'_> {
             }
             Ok(workload)
         };
-        let failures =
-            select_all(self.desired.nodes.iter().map(|node| Box::pin(async { self.node(&node.name).failure().await })));
+        let failures = select_all(self.desired.nodes.iter().map(|node| Box::pin(self.failure_of(&node.name))));
         tokio::select! {
             outcome = wait => outcome,
             (error, ..) = failures => Err(error),

@@ -51,7 +51,7 @@ impl Stage<'_> {
         };
         self.configure(name, &forced, activity).await?;
         let is_healthy = async || expect(self.etcd_on(name).is_healthy().await, "etcd is not healthy");
-        self.node(name).guard(persist(activity, is_healthy)).await?;
+        self.guard(name, persist(activity, is_healthy)).await?;
         Box::pin(self.change(name, old, None, activity)).await
     }
 
@@ -71,7 +71,7 @@ impl Stage<'_> {
             }
             Ok(())
         };
-        self.node(name).guard(verify).await?;
+        self.guard(name, verify).await?;
         self.commit(name).await?;
         if etcd_copy.is_some() { self.etcd_copy(name, "drop").await } else { Ok(()) }
     }
