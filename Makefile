@@ -1,6 +1,6 @@
 # Each target that needs an engine uses the one that answers, or else sets up the lab.
 export PATH := $(PATH):$(CURDIR)/target/tools/bin
-SCRIPTS := .ci/run lab/lab lab/vm lab/build-image lab/build-engine lab/engine/dockerd-entrypoint.sh lab/with-engine lab/tools lab/demo $(wildcard lab/node/usr/local/bin/* src/effects/scripts/*.sh) \
+SCRIPTS := .ci/run lab/lab lab/vm lab/build-image lab/build-engine lab/engine/dockerd-entrypoint.sh lab/with-engine lab/tools lab/demo $(wildcard lab/node/usr/local/bin/* src/effects/scripts/*.sh src/model/engine_pod/*.sh) \
 	$(addprefix lab/pods/,coredns etcd kindnet local-path)
 PYTHON := lab/time-to-usable lab/bench
 # The lab has no route out, so everything is built before it is entered.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::api::{ClusterSpec, EngineKind, RemoteEngine};
+use super::engine_pod::{API_PORT, ENGINE_PORT};
 use super::problem::{Field, Problem};
 use super::{names, quantity};
 
@@ -29,6 +30,9 @@ pub fn check(spec: &ClusterSpec) -> Vec<Problem> {
         let is_odd = pod.storage.as_ref().is_some_and(|size| quantity::bytes(size) < Some(1 << 30));
         refuse(is_odd, "engine.pod.storage", "this is no size of 1 GiB or more", "write it like `20Gi`");
         refuse(networking.api_server_address.is_some(), "networking.apiServerAddress", published, "remove it");
+        let mut mappings = spec.entries().iter().flat_map(|entry| &entry.extra_port_mappings);
+        let clashes = mappings.any(|mapping| [API_PORT, ENGINE_PORT].map(i32::from).contains(&mapping.host_port));
+        refuse(clashes, "nodes", "in a pod, the host ports 2376 and 6443 are taken", "choose another `hostPort`");
         refuse(networking.api_server_port != 0, "networking.apiServerPort", published, "remove it");
     }
     problems

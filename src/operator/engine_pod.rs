@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Event, Node, PersistentVolumeClaim, Pod, Secret, Service};
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams};
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
@@ -19,7 +19,7 @@ use super::owned::Owned;
 use crate::effects::engine::ClientKeys;
 use crate::effects::engine_keys;
 use crate::model::api::{Cluster, ClusterSpec};
-use crate::model::engine_pod::{self, Layout, RANGES, Ranges};
+use crate::model::engine_pod::{self, KEYS, Layout, RANGES, Ranges, TEMPLATE};
 use crate::model::{addons, addressing, names};
 
 /// No failure: the management cluster has yet to run the pod.
@@ -39,8 +39,14 @@ pub fn changes(client: Client) -> impl Stream<Item = ObjectRef<Cluster>> + Send 
     })
 }
 
-/// Adapts `spec` to the pod, and returns the engine's keys once it serves.
-pub async fn keep(owned: Owned<'_>, layout: &Layout<'_>, spec: &mut ClusterSpec) -> Result<ClientKeys> {
+pub struct Serving {
+    pub keys: ClientKeys,
+    /// The pod is not what the resource asks for by now.
+    pub is_outdated: bool,
+}
+
+/// Adapts `spec` to the pod. Fails with [`Waiting`] until the pod serves.
+pub async fn keep(owned: Owned<'_>, layout: &Layout<'_>, spec: &mut ClusterSpec) -> Result<Serving> {
     let name = &layout.name;
     let (claim, secret, service, set) = tokio::try_join!(
         owned.get::<PersistentVolumeClaim>(name),
@@ -61,30 +67,40 @@ pub async fn keep(owned: Owned<'_>, layout: &Layout<'_>, spec: &mut ClusterSpec)
     owned.keep(claim, layout.claim(&ranges)).await?;
     owned.keep(service, layout.service()).await?;
     let wanted = layout.stateful_set(&owned.context.engine_pods, &ranges, &names::digest(&keys.authority));
-    let set = owned.keep(set, wanted).await?;
-    match obstacle(owned, layout, &set).await? {
+    let annotations = wanted["spec"]["template"]["metadata"]["annotations"].clone();
+    let is_scaled = |set: &StatefulSet| set.spec.as_ref().and_then(|spec| spec.replicas) == Some(1);
+    let set = owned.keep(set.filter(is_scaled), wanted).await?;
+    let Some(pod) = owned.api::<Pod>().get_opt(&layout.pod_name()).await? else {
+        return Err(without_pod(owned, layout, &set).await?.into());
+    };
+    let differs = |key: &str| pod.annotations().get(key).map(String::as_str) != annotations[key].as_str();
+    match engine_pod::obstacle(&pod) {
+        // It serves nobody, so nothing is lost with it.
+        obstacle if differs(KEYS) || obstacle.is_some() && differs(TEMPLATE) => {
+            Err(replace(owned, layout).await?.into())
+        }
         Some((reason, message)) => Err(Waiting { reason, message }.into()),
-        None => Ok(keys),
+        None => Ok(Serving { keys, is_outdated: differs(TEMPLATE) }),
     }
 }
 
-async fn obstacle(owned: Owned<'_>, layout: &Layout<'_>, set: &StatefulSet) -> Result<Option<(&'static str, String)>> {
-    let (name, status) = (layout.pod_name(), set.status.clone().unwrap_or_default());
-    let Some(pod) = owned.api::<Pod>().get_opt(&name).await? else {
-        // A quota or an admission policy that refuses the pod leaves no other trace.
-        let selector = format!("involvedObject.uid={},reason=FailedCreate", set.uid().unwrap_or_default());
-        let refusals = owned.api::<Event>().list(&ListParams::default().fields(&selector)).await?;
-        let last =
-            refusals.into_iter().max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message);
-        return Ok(Some(match last {
-            Some(why) => ("EngineRefused", why),
-            None => ("EngineStarting", format!("the engine's pod `{name}` is starting")),
-        }));
-    };
-    let is_current = status.observed_generation == set.metadata.generation
-        && pod.labels().get("controller-revision-hash") == status.update_revision.as_ref();
-    let replaced = || (!is_current).then(|| ("EngineStarting", format!("the engine's pod `{name}` is being replaced")));
-    Ok(engine_pod::obstacle(&pod).or_else(replaced))
+pub async fn replace(owned: Owned<'_>, layout: &Layout<'_>) -> Result<Waiting> {
+    let name = layout.pod_name();
+    owned.api::<Pod>().delete(&name, &DeleteParams::default()).await?;
+    Ok(Waiting { reason: "EngineStarting", message: format!("the engine's pod `{name}` is being replaced") })
+}
+
+/// A quota or an admission policy that refuses the pod leaves no trace but an event.
+async fn without_pod(owned: Owned<'_>, layout: &Layout<'_>, set: &StatefulSet) -> Result<Waiting> {
+    let selector = format!("involvedObject.uid={},reason=FailedCreate", set.uid().unwrap_or_default());
+    let refusals = owned.api::<Event>().list(&ListParams::default().fields(&selector)).await?;
+    Ok(match refusals.into_iter().max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message) {
+        Some(message) => Waiting { reason: "EngineRefused", message },
+        None => Waiting {
+            reason: "EngineStarting",
+            message: format!("the engine's pod `{}` is starting", layout.pod_name()),
+        },
+    })
 }
 
 async fn choose_ranges(client: &Client, spec: &ClusterSpec) -> Result<Ranges> {

@@ -27,6 +27,7 @@ pub struct Engines {
 }
 
 struct Connection {
+    url: String,
     keys: ClientKeys,
     engine: Engine,
     _follower: AbortOnDropHandle<()>,
@@ -61,7 +62,7 @@ impl Engines {
 
     pub async fn own(&self, resource: &Cluster, cluster: &str, url: &str, keys: ClientKeys) -> Result<Engine> {
         let reference = ObjectRef::from_obj(resource);
-        if let Some(known) = self.connections().get(&reference).filter(|known| known.keys == keys) {
+        if let Some(known) = self.connections().get(&reference).filter(|known| known.url == url && known.keys == keys) {
             return Ok(known.engine.clone());
         }
         let engine = Engine::connect_with_keys(url, &keys).await?;
@@ -75,7 +76,12 @@ impl Engines {
             };
             follow(|| std::future::ready(Ok(followed.clone())), wake, |_| {}).await
         });
-        let connection = Connection { keys, engine: engine.clone(), _follower: AbortOnDropHandle::new(follower) };
+        let connection = Connection {
+            url: url.to_owned(),
+            keys,
+            engine: engine.clone(),
+            _follower: AbortOnDropHandle::new(follower),
+        };
         self.connections().insert(reference, connection);
         Ok(engine)
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail};
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use kube::api::ListParams;
 use kube::runtime::controller::{Action, Controller};
 use kube::runtime::events::Recorder;
@@ -53,7 +53,7 @@ struct Context {
     recorder: Recorder,
     metrics: Arc<Metrics>,
     pacing: Pacing,
-    engines: Engines,
+    engines: Arc<Engines>,
     engine_pods: Settings,
     /// The engine network of the management cluster's own nodes, if they are on the default engine.
     home_network: OnceCell<Option<String>>,
@@ -116,13 +116,23 @@ fn revision(resource: &Cluster) -> Option<u64> {
 
 async fn control(client: Client, config: &Config, metrics: Arc<Metrics>) {
     let (store, writer) = reflector::store();
+    let (wake, woken) = futures::channel::mpsc::unbounded();
+    let engines = Arc::new(Engines::new(wake));
+    let disconnect = {
+        let engines = engines.clone();
+        move |event: &watcher::Event<Cluster>| {
+            if let watcher::Event::Delete(resource) = event {
+                engines.forget(resource);
+            }
+        }
+    };
     let changes = watcher(Api::<Cluster>::all(client.clone()), watcher::Config::default())
         .default_backoff()
         .modify(|resource| resource.managed_fields_mut().clear())
         .reflect(writer)
+        .inspect_ok(disconnect)
         .applied_objects()
         .predicate_filter(revision, Default::default());
-    let (wake, woken) = futures::channel::mpsc::unbounded();
     let context = Arc::new(Context {
         recorder: Recorder::new(client.clone(), MANAGER.into()),
         client,
@@ -130,7 +140,7 @@ async fn control(client: Client, config: &Config, metrics: Arc<Metrics>) {
         store: store.clone(),
         metrics,
         pacing: Pacing::new(config.concurrent_creates),
-        engines: Engines::new(wake),
+        engines,
         engine_pods: config.engine_pods.clone(),
         home_network: OnceCell::new(),
     });

@@ -1,4 +1,4 @@
-//! Objects that the operator keeps for a resource, in its namespace. They go when it does.
+//! Objects that the operator keeps for a resource, in its namespace.
 
 use std::fmt::Debug;
 
@@ -11,8 +11,10 @@ use serde_json::{Value, json};
 
 use super::{Context, MANAGER};
 use crate::effects::Error;
-use crate::model::api::{API_VERSION, Cluster};
+use crate::model::api::Cluster;
+use crate::model::engine_pod::RESOURCE;
 use crate::model::names;
+use crate::model::problem::Field;
 
 /// A digest of what was last applied. The server adds and rewrites too much for the object itself to be compared.
 const APPLIED: &str = "rkind.dev/applied";
@@ -42,10 +44,10 @@ impl Owned<'_> {
         Api::namespaced(self.context.client.clone(), &self.resource.namespace().unwrap_or_default())
     }
 
-    /// By name and not by UID, as with the cluster itself.
+    /// By name and not by an owner reference, so that a restored resource finds them, and the garbage collector
+    /// cannot take a suspended one's data.
     fn owns(&self, object: &impl Kind) -> bool {
-        let mut owners = object.owner_references().iter();
-        owners.any(|owner| owner.api_version == API_VERSION && owner.name == self.resource.name_any())
+        object.annotations().get(RESOURCE) == Some(&self.resource.name_any())
     }
 
     /// Fails if the name is another's.
@@ -61,8 +63,8 @@ impl Owned<'_> {
 
     /// Writes only if `wanted` is not what was last written to `present`.
     pub async fn keep<K: Kind>(&self, present: Option<K>, wanted: Value) -> Result<K> {
-        let owners = [self.resource.controller_owner_ref(&())];
-        let metadata = json!({"ownerReferences": owners, "labels": {"app.kubernetes.io/managed-by": MANAGER}});
+        let labels = json!({"app.kubernetes.io/managed-by": MANAGER});
+        let metadata = json!({"annotations": {RESOURCE: self.resource.name_any()}, "labels": labels});
         // Merging drops the fields that are null.
         let mut object = json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": metadata});
         json_patch::merge(&mut object, &wanted);
@@ -74,8 +76,9 @@ impl Owned<'_> {
         let (name, parameters) = (wanted["metadata"]["name"].as_str().unwrap_or_default(), PatchParams::apply(MANAGER));
         let applied = self.api::<K>().patch(name, &parameters.force().validation_strict(), &Patch::Apply(object)).await;
         applied.map_err(|error| match error {
-            kube::Error::Api(status) => {
-                anyhow::anyhow!("cannot apply the {} `{name}`: {}", K::kind(&()), status.message)
+            kube::Error::Api(status) if [400, 403, 422].contains(&status.code) && K::kind(&()) != "Secret" => {
+                let message = format!("the {} `{name}` is refused: {}", K::kind(&()), status.message);
+                Error::Invalid(vec![Field::at("engine").error(message, "correct it, or take the edit back")]).into()
             }
             other => other.into(),
         })

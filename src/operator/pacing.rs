@@ -10,6 +10,9 @@ const FIRST_RETRY: Duration = Duration::from_secs(5);
 /// Also how often a converged cluster is looked at, in case an event was missed.
 pub const RESYNC: Duration = Duration::from_secs(300);
 
+/// Beats whenever a pass gets on.
+pub type Pulse = tokio::sync::Notify;
+
 struct Failure {
     revision: Option<u64>,
     pause: Duration,
@@ -27,17 +30,19 @@ impl Pacing {
         Self { creates: Semaphore::new(concurrent_creates), looks: Semaphore::new(8), failures: Mutex::default() }
     }
 
-    /// Work gives up its place after a while, so that a stuck cluster holds up no other.
-    pub async fn in_turn<T>(&self, is_new: bool, work: impl AsyncFnOnce() -> T) -> T {
-        let (queue, longest) =
-            if is_new { (&self.creates, Duration::from_secs(60)) } else { (&self.looks, Duration::from_secs(1)) };
-        let place = queue.acquire().await;
+    /// A create keeps its place while it gets on, and other work for a moment, so that a stuck cluster holds up no other.
+    pub async fn in_turn<T>(&self, is_new: bool, work: impl AsyncFnOnce(&Pulse) -> T) -> T {
+        let (place, pulse) = (if is_new { &self.creates } else { &self.looks }.acquire().await, Pulse::new());
+        let has_had_its_turn = async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            while is_new && tokio::time::timeout(Duration::from_secs(60), pulse.notified()).await.is_ok() {}
+        };
         // Made only now, and on the heap: it is large, and many may be waiting.
-        let mut work = Box::pin(work());
-        if let Ok(outcome) = tokio::time::timeout(longest, &mut work).await {
-            return outcome;
+        let mut work = Box::pin(work(&pulse));
+        tokio::select! {
+            outcome = &mut work => return outcome,
+            () = has_had_its_turn => drop(place),
         }
-        drop(place);
         work.await
     }
 
@@ -65,5 +70,35 @@ impl Pacing {
 
     pub fn succeeded(&self, cluster: &str) {
         self.failures().remove(cluster);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::{Instant, sleep};
+
+    use super::Pacing;
+
+    /// How many seconds a second create and a running cluster wait, behind a create that takes 300 and beats for `beats`.
+    async fn waits(beats: u32) -> (u64, u64) {
+        let (pacing, began) = (Pacing::new(1), Instant::now());
+        let long = pacing.in_turn(true, async |pulse| {
+            for second in 0..300 {
+                sleep(Duration::from_secs(1)).await;
+                if second < beats {
+                    pulse.notify_one();
+                }
+            }
+        });
+        let waiter = |is_new| pacing.in_turn(is_new, async |_| began.elapsed().as_secs());
+        let ((), create, running) = tokio::join!(biased; long, waiter(true), waiter(false));
+        (create, running)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_create_holds_up_only_other_creates_and_only_while_it_gets_on() {
+        assert_eq!([waits(300).await, waits(10).await], [(300, 0), (70, 0)]);
     }
 }

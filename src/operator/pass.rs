@@ -10,9 +10,9 @@ use kube::api::ListParams;
 use kube::runtime::events::EventType;
 use kube::{Api, ResourceExt};
 
-use super::engine_pod::{self, Waiting};
+use super::engine_pod::{self, Serving, Waiting};
 use super::owned::Owned;
-use super::pacing::RESYNC;
+use super::pacing::{Pulse, RESYNC};
 use super::report::Report;
 use super::{Context, engines};
 use crate::effects::clusters::{self, Reach};
@@ -20,7 +20,7 @@ use crate::effects::engine::Engine;
 use crate::effects::progress::{Event, Progress};
 use crate::effects::reconcile::{self, Options};
 use crate::effects::{Error, observe};
-use crate::model::api::{Cluster, ClusterSpec, ClusterStatus, EngineKind};
+use crate::model::api::{Cluster, ClusterStatus, EngineKind};
 use crate::model::engine_pod::Layout;
 use crate::model::plan::Blocked;
 use crate::model::resource::{self, ALLOW_DATA_LOSS};
@@ -31,9 +31,9 @@ const ROLLED_BACK: &str = "RolledBack";
 const WHILE_WAITING: Duration = Duration::from_secs(30);
 
 /// Returns when the next pass is due.
-pub async fn run(owned @ Owned { context, resource }: Owned<'_>, is_deleted: bool) -> Result<Duration> {
+pub async fn run(owned @ Owned { context, resource }: Owned<'_>, is_deleted: bool, pulse: &Pulse) -> Result<Duration> {
     let (name, report) = (&context.permissions.cluster_name(resource), Report::open(context, resource).await?);
-    let pass = Pass { context, resource, owned, name, layout: Layout::of(resource, name), report };
+    let pass = Pass { context, resource, owned, name, layout: Layout::of(resource, name), report, pulse };
     match pass.run(is_deleted).await.map_err(anyhow::Error::downcast::<Waiting>) {
         Ok(()) => Ok(RESYNC),
         Err(Ok(Waiting { reason, message })) => {
@@ -61,6 +61,7 @@ struct Pass<'a> {
     name: &'a str,
     layout: Option<Layout<'a>>,
     report: Report<'a>,
+    pulse: &'a Pulse,
 }
 
 impl Pass<'_> {
@@ -106,7 +107,13 @@ impl Pass<'_> {
     async fn apply(&self) -> Result<()> {
         let mut request = self.context.permissions.admit(self.resource).map_err(Error::Invalid)?;
         request.supplies = Some(super::supplies::fetch(self.owned).await?);
-        let engine = &self.engine(&mut request.spec).await?;
+        let (engine, is_outdated) = &match &self.layout {
+            Some(layout) => {
+                let Serving { keys, is_outdated } = engine_pod::keep(self.owned, layout, &mut request.spec).await?;
+                (self.context.engines.own(self.resource, self.name, &layout.endpoint(), keys).await?, is_outdated)
+            }
+            None => (self.engine().await?, false),
+        };
         let description = format!("{} {}", engine.host.flavor, engine.host.version);
         if self.report.current().await.engine.as_ref() != Some(&description) {
             self.report.engine(description).await?;
@@ -122,6 +129,12 @@ impl Pass<'_> {
             .narrated(true, async |progress| reconcile::apply(engine, &request, &options, progress).await)
             .await?
             .assessment;
+        if let Some(layout) = self.layout.as_ref().filter(|_| *is_outdated) {
+            return Err(match assessment.observation.inventory.lost_by_stopping() {
+                Some(refusal) if !options.allow_data_loss => Error::Blocked(vec![refusal]).into(),
+                _ => engine_pod::replace(self.owned, layout).await?.into(),
+            });
+        }
         let mut status = assessment.status();
         if !request.spec.stopped {
             let is_neighbour =
@@ -139,31 +152,26 @@ impl Pass<'_> {
         self.finish(status).await
     }
 
-    /// For an engine in a pod, this makes the pod, and adapts `spec` to it.
-    async fn engine(&self, spec: &mut ClusterSpec) -> Result<Engine> {
-        self.context.permissions.check_engine(self.resource).map_err(|problem| Error::Invalid(vec![problem]))?;
-        let (url, keys) = match (&self.layout, &self.resource.spec.engine.remote) {
-            (Some(layout), _) => (layout.endpoint(), engine_pod::keep(self.owned, layout, spec).await?),
-            (None, Some(remote)) => {
-                let missing = || Error::failed(format!("there is no Secret `{}`", remote.tls_secret), "create it");
-                let secret = self.owned.api::<Secret>().get_opt(&remote.tls_secret).await?.ok_or_else(missing)?;
-                (remote.endpoint.clone(), engines::keys_in(secret)?)
-            }
+    /// Makes nothing. The last connection stands in for a Secret that is gone.
+    async fn engine(&self) -> Result<Engine> {
+        let (url, secret) = match (&self.layout, &self.resource.spec.engine.remote) {
+            (Some(layout), _) => (layout.endpoint(), &layout.name),
+            (None, Some(remote)) => (remote.endpoint.clone(), &remote.tls_secret),
             (None, None) => return Ok(self.context.engines.default().await?),
         };
-        Ok(self.context.engines.own(self.resource, self.name, &url, keys).await?)
+        let engines = &self.context.engines;
+        match self.owned.api::<Secret>().get_opt(secret).await? {
+            Some(secret) => Ok(engines.own(self.resource, self.name, &url, engines::keys_in(secret)?).await?),
+            None => Ok(engines
+                .known(self.resource)
+                .filter(|_| self.resource.metadata.deletion_timestamp.is_some())
+                .ok_or_else(|| Error::failed(format!("there is no Secret `{secret}`"), "create it"))?),
+        }
     }
 
-    /// Makes nothing for a spec that has been refused.
-    async fn existing_engine(&self) -> Result<Engine> {
-        match (self.context.engines.known(self.resource), &self.layout) {
-            (Some(known), Some(_)) => Ok(known),
-            (None, Some(layout)) => {
-                let keys = engines::keys_in(self.owned.api::<Secret>().get(&layout.name).await?)?;
-                Ok(self.context.engines.own(self.resource, self.name, &layout.endpoint(), keys).await?)
-            }
-            (known, None) => self.engine(&mut ClusterSpec::default()).await.or_else(|error| known.ok_or(error)),
-        }
+    /// Whether the resource may have something on its engine, which the operator has allowed now or earlier.
+    async fn has_engine(&self) -> bool {
+        self.context.permissions.check_engine(self.resource).is_ok() || self.report.current().await.engine.is_some()
     }
 
     async fn finish(&self, status: ClusterStatus) -> Result<()> {
@@ -176,7 +184,10 @@ impl Pass<'_> {
 
     /// While an edit is stalled, the cluster is still healed, to what was last applied.
     async fn keep_running(&self) -> Result<()> {
-        let Ok(engine) = &self.existing_engine().await else { return Ok(()) };
+        if !self.has_engine().await {
+            return Ok(());
+        }
+        let Ok(engine) = &self.engine().await else { return Ok(()) };
         let Ok(recorded) = clusters::recorded(engine, self.name).await else { return Ok(()) };
         if recorded.owner == Some(self.context.permissions.owner(self.resource)) {
             self.narrated(false, async |progress| {
@@ -190,21 +201,24 @@ impl Pass<'_> {
     async fn delete(&self) -> Result<()> {
         self.report.phase(Phase::Reconciling, "Deleting", "the cluster is being deleted").await?;
         match &self.layout {
-            // The operator may lack the rights for an engine that it is not allowed.
-            Some(_) if self.context.permissions.check_engine(self.resource).is_err() => {}
-            Some(layout) => engine_pod::remove(self.owned, layout).await?,
-            None => self.delete_from_engine().await?,
+            _ if !self.has_engine().await => Ok(()),
+            Some(layout) => engine_pod::remove(self.owned, layout).await,
+            None => self.delete_from_engine().await,
         }
-        self.context.engines.forget(self.resource);
-        Ok(())
     }
 
     async fn delete_from_engine(&self) -> Result<()> {
         let owner = self.context.permissions.owner(self.resource);
-        let engine = &match self.existing_engine().await {
+        let engine = &match self.engine().await {
             // An engine that was never reached has nothing of this resource's.
             Err(_) if self.report.current().await.engine.is_none() => return Ok(()),
-            found => found?,
+            Err(error) => {
+                let fix = "restore access, or remove the resource's finalizer to leave its cluster on the engine";
+                return Err(
+                    Error::failed(format!("cannot reach the engine to delete the cluster: {error}"), fix).into()
+                );
+            }
+            Ok(engine) => engine,
         };
         match self
             .narrated(false, async |progress| clusters::delete(engine, self.name, Some(&owner), progress).await)
@@ -246,6 +260,7 @@ impl Pass<'_> {
         let narrate = async {
             let mut titles = HashMap::new();
             while let Some(event) = events.next().await {
+                self.pulse.notify_one();
                 let message = match event {
                     Event::Began { id, title } => {
                         Some(titles.entry(id).or_insert(title).clone()).filter(|_| titles.len() == 1)

@@ -94,7 +94,8 @@ impl<'a> Report<'a> {
         let value = k8s_openapi::ByteString(kubeconfig.into_bytes());
         let is_intact = |secret: &Secret| secret.data.as_ref().and_then(|data| data.get("value")) == Some(&value);
         let present = owned.get::<Secret>(&name).await?.filter(is_intact);
-        owned.keep(present, json!({"metadata": {"name": name}, "data": {"value": value}})).await.map(drop)
+        let metadata = json!({"name": name, "ownerReferences": [self.resource.controller_owner_ref(&())]});
+        owned.keep(present, json!({"metadata": metadata, "data": {"value": value}})).await.map(drop)
     }
 
     fn owned(&self) -> Owned<'a> {

@@ -43,7 +43,9 @@ pub async fn run(resource: Arc<Cluster>, context: Arc<Context>) -> Action {
     let handle = async |event| {
         let is_deleted = matches!(event, finalizer::Event::Cleanup(_));
         let has_no_nodes = resource.status.as_ref().is_none_or(|status| status.nodes.is_empty());
-        let work = context.pacing.in_turn(has_no_nodes && !is_deleted, async || pass::run(owned, is_deleted).await);
+        let work = context
+            .pacing
+            .in_turn(has_no_nodes && !is_deleted, async |pulse| pass::run(owned, is_deleted, pulse).await);
         tokio::select! {
             outcome = work => outcome.map(after).map_err(Failed),
             () = superseded(&context, &resource), if !is_deleted => Ok(Action::requeue(Duration::ZERO)),

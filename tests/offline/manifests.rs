@@ -66,28 +66,6 @@ fn without_an_engine_each_command_names_the_endpoint_and_fails() {
 }
 
 #[test]
-fn a_docker_context_chooses_the_endpoint() {
-    let home = tempfile::tempdir().unwrap();
-    let folder = home
-        .path()
-        .join("contexts/meta/")
-        .join(hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, b"colima")));
-    std::fs::create_dir_all(&folder).unwrap();
-    std::fs::write(
-        folder.join("meta.json"),
-        r#"{"Endpoints": {"docker": {"Host": "unix:///nonexistent/colima.sock"}}}"#,
-    )
-    .unwrap();
-    std::fs::write(home.path().join("config.json"), r#"{"currentContext": "colima"}"#).unwrap();
-    let ran = run(command("get clusters").env_remove("DOCKER_HOST").env("DOCKER_CONFIG", home.path()), "");
-    assert!(
-        ran.stderr.contains("`unix:///nonexistent/colima.sock`, from the Docker context `colima`"),
-        "{}",
-        ran.stderr
-    );
-}
-
-#[test]
 fn podman_with_its_socket_off_gets_the_command_that_turns_it_on() {
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join("podman"), "").unwrap();

@@ -84,6 +84,19 @@ fn two_clusters_run_in_pods_on_two_workers() {
     management.settled("a", "Converged");
     assert_eq!(management.through_secret("a", "get configmap kept -o jsonpath={.data.word}"), "intact");
     runs_a_pod(&management, "a", "second");
+
+    // More nodes need a larger pod. A claim that cannot shrink stalls the edit.
+    let mut grown = spec.clone();
+    grown["nodes"] = shape(1, 1)["nodes"].clone();
+    management.try_create("a", grown.clone()).ok();
+    management.settled("a", "Converged");
+    assert_eq!(
+        (of_engines("spec.containers[0].resources.requests.memory"), management.count_nodes("a")),
+        ("1152Mi 896Mi".into(), 2)
+    );
+    grown["engine"]["pod"]["storage"] = "2Gi".into();
+    management.try_create("a", grown).ok();
+    assert!(management.settled("a", "InvalidSpec").contains("the PersistentVolumeClaim"));
     let usage = management.kubectl(&format!(
         "-n b exec {}-0 -- du -smx /var/lib/docker",
         management.kubectl("-n b get statefulset -o jsonpath={..serviceName}").ok()

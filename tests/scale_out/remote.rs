@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::support::management::Management;
-use crate::support::relay::Relay;
+use crate::support::relay::{CREATE_SECRET, Relay};
 use crate::support::{engine, engine_objects, eventually, node_image};
 
 #[test]
@@ -11,9 +11,7 @@ fn resources_run_on_remote_engines_with_their_contents_and_are_upgraded() {
     let management = Management::running("far", &json!({}));
     let relay = Relay::start(&management);
     let before = engine_objects();
-    let keys =
-        "create secret generic keys --from-file=ca.crt=ca.pem --from-file=tls.crt=cert.pem --from-file=tls.key=key.pem";
-    management.kubectl(keys).ok();
+    management.kubectl(CREATE_SECRET).ok();
     management.install(&format!(
         "replicas=2,engines={{default,remote}},engine.endpoint={},engine.tlsSecret=keys",
         relay.endpoint
@@ -45,7 +43,7 @@ fn resources_run_on_remote_engines_with_their_contents_and_are_upgraded() {
         management.kubectl(&format!("-n team create {kind} {name} --from-file=object.json")).ok();
     }
     eventually(|| management.status("team", "conditions[0].message"), |message| message.contains("no Secret `keys`"));
-    management.kubectl(&format!("-n team {keys}")).ok();
+    management.kubectl(&format!("-n team {CREATE_SECRET}")).ok();
     assert!(management.settled("team", "InvalidSpec").contains("networking.apiServerAddress"));
     spec["networking"] = json!({"apiServerAddress": relay.machine});
     management.try_create("team", spec.clone()).ok();

@@ -1,4 +1,5 @@
-//! What rkind costs while there is nothing to do. `SOAK_RESOURCES` sets how many resources the operator has.
+//! What rkind costs while there is nothing to do. `SOAK_RESOURCES` sets how many resources the operator has, and with
+//! `SOAK_OWN_ENGINES=true` each has a connection of its own, behind TLS.
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -12,11 +13,13 @@ use rkind::model::resource::Permissions;
 use serde_json::{Value, json};
 
 use crate::setting;
+use crate::support::relay::{CREATE_SECRET, Relay};
 use crate::support::{Background, Cluster, eventually, free_port, node_image, run};
 
 fn resource(index: usize) -> Value {
     let metadata = json!({"name": format!("r{index:04}"), "namespace": "default"});
-    json!({"apiVersion": "rkind.dev/v1alpha1", "kind": "Cluster", "metadata": metadata, "spec": {"image": node_image(), "stopped": true}})
+    let spec = json!({"image": node_image(), "stopped": true, "networking": {"apiServerAddress": "0.0.0.0"}});
+    json!({"apiVersion": "rkind.dev/v1alpha1", "kind": "Cluster", "metadata": metadata, "spec": spec})
 }
 
 fn cluster_name(index: usize) -> String {
@@ -66,7 +69,7 @@ fn an_operator_with_many_converged_resources_is_small_and_writes_nothing() {
     let start = |host: &str| {
         Background(
             management
-                .command(&format!("operator --listen 127.0.0.1:{port}"))
+                .command(&format!("operator --engines default,remote --listen 127.0.0.1:{port}"))
                 .env("DOCKER_HOST", host)
                 .stderr(Stdio::null())
                 .spawn()
@@ -90,7 +93,12 @@ fn an_operator_with_many_converged_resources_is_small_and_writes_nothing() {
         }
     });
     let fake = format!("unix://{}", management.path("fake.sock").display());
-    management.create(&(1..count).map(resource).collect());
+    let (relay, mut resources) = (Relay::to(&management, &fake), (1..count).map(resource).collect::<Vec<_>>());
+    management.kubectl(CREATE_SECRET).ok();
+    for resource in resources.iter_mut().filter(|_| setting("SOAK_OWN_ENGINES", false)) {
+        resource["spec"]["engine"] = json!({"remote": {"endpoint": relay.endpoint, "tlsSecret": "keys"}});
+    }
+    management.create(&resources.into());
     let (operator, began) = (start(&fake), Instant::now());
     settled(count);
     let (took, after_converging) = (began.elapsed(), usage(&operator).0);

@@ -2,6 +2,10 @@
 
 use super::{Cluster, Container, certificates, free_port};
 
+/// The `kubectl` arguments that make the Secret `keys` from a relay's files.
+pub const CREATE_SECRET: &str =
+    "create secret generic keys --from-file=ca.crt=ca.pem --from-file=tls.crt=cert.pem --from-file=tls.key=key.pem";
+
 pub struct Relay {
     pub machine: String,
     pub endpoint: String,
@@ -9,12 +13,16 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Leaves `ca.pem`, `cert.pem` and `key.pem` in the cluster's folder.
     pub fn start(cluster: &Cluster) -> Self {
+        Self::to(cluster, &std::env::var("DOCKER_HOST").unwrap())
+    }
+
+    /// Leaves `ca.pem`, `cert.pem` and `key.pem` in the cluster's folder.
+    pub fn to(cluster: &Cluster, engine: &str) -> Self {
         let port = free_port();
         let machine = cluster.engine("network inspect bridge -f {{range(.IPAM.Config)}}{{.Gateway}}{{end}}");
         let (authority, [server, client]) = certificates([&machine, "client"]);
-        let socket = std::env::var("DOCKER_HOST").unwrap().replace("unix://", "");
+        let socket = engine.replace("unix://", "");
         let relay = format!(
             "defaults\n timeout connect 5s\n timeout client 10m\n timeout server 10m\nlisten engine\n \
          bind {machine}:{port} ssl crt /tls/server.pem ca-file /tls/ca.pem verify required\n server engine unix@/engine\n"

@@ -20,7 +20,7 @@ rules:
   {{- if has "pod" .Values.engines }}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, services, secrets], verbs: [get, create, patch, delete]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   {{- end }}
 ---

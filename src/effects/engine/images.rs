@@ -44,7 +44,8 @@ impl Engine {
         let options =
             CreateImageOptions { from_image: Some(name.to_owned()), tag: Some(pin.to_owned()), ..Default::default() };
         let server = registry(reference).unwrap_or("docker.io").to_owned();
-        let credentials = tokio::task::spawn_blocking(move || login(&server)).await.unwrap_or_default();
+        let server = self.is_users.then_some(server);
+        let credentials = tokio::task::spawn_blocking(move || login(&server?)).await.unwrap_or_default();
         let mut layers: HashMap<String, (i64, i64)> = HashMap::new();
         let pull = self.docker.create_image(Some(options), None, credentials).try_for_each(|line| {
             if let (Some(layer), Some("Downloading"), Some(detail)) =

@@ -30,6 +30,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(45);
 pub struct Engine {
     pub(super) docker: Docker,
     pub host: Host,
+    /// The user chose it, so it may be told the user's registry logins.
+    is_users: bool,
     tidying: Arc<Mutex<Vec<JoinHandle<()>>>>,
     _tunnel: Arc<Option<endpoint::Tunnel>>,
 }
@@ -41,7 +43,7 @@ impl Engine {
     }
 
     pub async fn connect_with_keys(url: &str, keys: &ClientKeys) -> Result<Self> {
-        Self::greet(endpoint::Endpoint::of_resource(url, keys)).await
+        Ok(Self { is_users: false, ..Self::greet(endpoint::Endpoint::of_resource(url, keys)).await? })
     }
 
     async fn greet(endpoint: endpoint::Endpoint) -> Result<Self> {
@@ -53,7 +55,7 @@ impl Engine {
             let docker = docker.negotiate_version().await.doing("connect")?;
             let (version, info) = tokio::try_join!(docker.version(), docker.info()).doing("connect")?;
             let host = describe_host(&docker, version, info, endpoint.remote_host());
-            Ok::<_, Error>(Self { docker, host, tidying: Arc::default(), _tunnel: Arc::new(tunnel) })
+            Ok::<_, Error>(Self { docker, host, is_users: true, tidying: Arc::default(), _tunnel: Arc::new(tunnel) })
         };
         match tokio::time::timeout(LONGEST_SILENCE, greet).await {
             Ok(greeting) => greeting.map_err(|error| {

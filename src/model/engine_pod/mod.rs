@@ -13,14 +13,16 @@ use super::quantity;
 
 pub const DEFAULT_IMAGE: &str = "docker.io/library/docker:28-dind";
 pub const SELECTOR: &str = "app.kubernetes.io/name=rkind-engine";
-/// On the pod: the name of the resource that it is for.
+/// On each object: the name of the resource that it is for.
 pub const RESOURCE: &str = "rkind.dev/resource";
 /// On the claim, since the ranges must last as long as the data.
 pub const RANGES: &str = "rkind.dev/ranges";
-const ENGINE_PORT: u16 = 2376;
-const API_PORT: u16 = 6443;
-/// Started as `dockerd`, the image adds no listener of its own. The nodes get the pod's MTU, which an overlay lowers.
-const START: &str = r#"exec dockerd-entrypoint.sh dockerd --mtu="$(cat /sys/class/net/eth0/mtu)" "$@""#;
+/// On the pod: digests of the CA that it trusts, and of all that it was made from.
+pub const KEYS: &str = "rkind.dev/keys";
+pub const TEMPLATE: &str = "rkind.dev/template";
+pub const ENGINE_PORT: u16 = 2376;
+pub const API_PORT: u16 = 6443;
+const START: &str = include_str!("start.sh");
 
 /// What the operator's configuration says of every engine pod.
 #[derive(Clone, Debug, Default)]
@@ -94,7 +96,7 @@ impl<'a> Layout<'a> {
         json!({"metadata": {"name": self.name}, "spec": {"selector": self.labels(), "ports": ports}})
     }
 
-    /// `keys` is a digest of the Secret's CA, so that new keys restart the pod.
+    /// `keys` is a digest of the Secret's CA.
     pub fn stateful_set(&self, settings: &Settings, ranges: &Ranges, keys: &str) -> Value {
         let mut arguments = vec![
             "--host=unix:///var/run/docker.sock".to_owned(),
@@ -139,14 +141,14 @@ impl<'a> Layout<'a> {
             "topologySpreadConstraints": self.pod.topology_spread_constraints,
             "priorityClassName": self.pod.priority_class_name,
         });
-        let annotations = json!({RESOURCE: self.resource.name_any(), "rkind.dev/keys": keys});
+        let annotations = json!({RESOURCE: self.resource.name_any(), KEYS: keys, TEMPLATE: super::names::digest(&pod)});
         json!({
             "metadata": {"name": self.name},
             "spec": {
                 "replicas": 1,
                 "serviceName": self.name,
-                // Otherwise a pod that never got ready is not replaced after an edit.
-                "podManagementPolicy": "Parallel",
+                // A new pod restarts the cluster, so the operator chooses the moment.
+                "updateStrategy": {"type": "OnDelete"},
                 "selector": {"matchLabels": self.labels()},
                 "template": {"metadata": {"labels": self.labels(), "annotations": annotations}, "spec": pod},
             },
