@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use regex::bytes::Regex;
@@ -43,9 +43,10 @@ fn mirror(client: &mut UnixStream, engine: &str, answers: &Mutex<HashMap<String,
         answer
     };
     let mut answer = answers.lock().unwrap().entry(path.clone()).or_insert_with(ask).clone();
-    for (from, to) in [(cluster_name(0), cluster_name(index)), ("default/r0000".into(), format!("default/r{index:04}"))]
-    {
-        answer = Regex::new(&from).unwrap().replace_all(&answer, to.as_bytes()).into_owned();
+    static FIRST: LazyLock<[Regex; 2]> =
+        LazyLock::new(|| [&cluster_name(0), "default/r0000"].map(|name| Regex::new(name).unwrap()));
+    for (from, to) in FIRST.iter().zip([cluster_name(index), format!("default/r{index:04}")]) {
+        answer = from.replace_all(&answer, to.as_bytes()).into_owned();
     }
     client.write_all(&answer)
 }
@@ -134,7 +135,9 @@ fn an_operator_with_many_converged_resources_is_small_and_writes_nothing() {
         writes() - written,
         cpu - busy
     );
-    assert!(written >= count && writes() == written && memory.max(after_converging) < 48 * count.div_ceil(200) as u64);
+    // A connection of its own costs each resource some more.
+    let limit = if setting("SOAK_OWN_ENGINES", false) { 64 } else { 48 } * count.div_ceil(200) as u64;
+    assert!(written >= count && writes() == written && memory.max(after_converging) < limit);
 }
 
 #[test]
