@@ -35,8 +35,8 @@ fn a_remote_engine_needs_an_address_that_reaches_the_api() {
 fn from_a_container_the_api_is_reached_by_its_address_or_the_reason_is_given() {
     let (cluster, socket) = (Cluster::named("inside"), std::env::var("DOCKER_HOST").unwrap().replace("unix://", ""));
     cluster.write(&json!({}));
-    let mounts = format!("-v {socket}:/var/run/docker.sock -v {}:/work", cluster.folder.path().display());
-    let apply = format!("{} apply -f /work/cluster.yaml --kubeconfig /work/kubeconfig", cluster.own_image("1", &[]));
+    let mounts = format!("-v {socket}:/var/run/docker.sock -v {}:/mnt", cluster.folder.path().display());
+    let apply = format!("{} apply -f /mnt/cluster.yaml --kubeconfig /mnt/kubeconfig", cluster.own_image("1", &[]));
     engine(&format!("run --rm {mounts} {apply}")).fails_with(&["rkind runs in a container", "docker network connect"]);
     let network = cluster.engine("inspect -f {{.HostConfig.NetworkMode}} @-control-plane");
     engine(&format!("run --rm --network {network} {mounts} {apply}")).ok();
