@@ -165,9 +165,12 @@ impl<'a> Run<'a> {
                     let workload = within(
                         options.ready_within.unwrap_or(options.timeout),
                         progress,
-                        Box::pin(stage.await_ready(&activity)),
+                        Box::pin(stage.await_ready(done.last().map_or(&[], Vec::as_slice), &activity)),
                     )
                     .await?;
+                    if done.iter().flatten().any(|step| *step == Step::Bootstrap) {
+                        stage.release_standbys().await?;
+                    }
                     activity.done();
                     assessment.observation.inventory.workload = Some(workload);
                 }

@@ -128,9 +128,7 @@ async fn copy(engine: &Engine, snapshot: &Snapshot, generation: u32, direction: 
     let host_config = HostConfig { network_mode: Some("none".into()), ..engine.privileged_host_config(binds) };
     let command = ["bash", "-c", include_str!("scripts/copy.sh"), "copy", direction];
     let helper = engine.helper(cluster, &snapshot.nodes[0].image.id, &command, host_config).await?;
-    let output = helper.run().await;
-    engine.remove_container(&helper.name).await?;
-    output?.checked(cluster, &format!("{direction} the volumes")).map(drop)
+    helper.run().await?.checked(cluster, &format!("{direction} the volumes")).map(drop)
 }
 
 /// Fills a new generation of volumes and switches to it. Applying the returned request then starts the nodes.

@@ -1,8 +1,8 @@
 #!/bin/bash
 # Makes a node match the files that arrive as a tar archive on standard input. Safe to run again.
-# usage: configure.sh control-plane|worker keep|renew start|hold [COMPONENT]...
-# With `hold`, on a new cluster, a worker's kubelet and each COMPONENT wait for release.sh: they would back off
-# from an API that is not up yet.
+# usage: configure.sh control-plane|worker keep|renew start|early|standby [COMPONENT]...
+# On a new cluster, a worker's kubelet and each COMPONENT wait for release.sh: `early` ones would back off from an API
+# that is not up yet, and `standby` ones would take the CPU from those that lead.
 set -euo pipefail
 shopt -s nullglob
 
@@ -60,6 +60,7 @@ control_plane() {
 # The kubelet's unit does not start while this file exists.
 : >/kind/hold-kubelet
 tar -C / -x
+rm -rf rkind/{early,standby}
 cp rkind/kubeadm.conf /kind
 [[ ! -f /var/lib/kubelet/config.yaml ]] || systemctl stop kubelet
 ln -sf kubelet-client-rkind.pem /var/lib/kubelet/pki/kubelet-client-current.pem
@@ -75,8 +76,8 @@ else
 fi
 rm -r rkind/keys
 touch /run/rkind.stamp
-for component in "${@:4}"; do mv "manifests/$component.yaml" rkind; done
-if [[ $start/$role != hold/worker ]]; then
+for component in "${@:4}"; do mkdir -p "rkind/$start" && mv "manifests/$component.yaml" "rkind/$start"; done
+if [[ $start/$role != early/worker ]]; then
   rm /kind/hold-kubelet
   systemctl start kubelet
 fi

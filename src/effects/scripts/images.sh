@@ -1,29 +1,52 @@
 #!/bin/bash
-# usage: images.sh stock [NAME ID]...    prints the digests that the node has, and each NAME that it has with that ID
-#        images.sh import [NAME ID]...   imports the archive on standard input, and notes each NAME's ID
+# usage: images.sh stock [NAME ID]...          prints the digests that the node has, and each NAME that it has with that ID
+#        images.sh import [NAME ID]...         imports the archive on standard input, and notes each NAME's ID
+#        images.sh adopt FOLDER [NAME ID]...   likewise an OCI layout, which is whole once a line arrives on standard input
 set -euo pipefail
 export CONTAINERD_NAMESPACE=k8s.io
+
+import() {
+  local snapshotter options=("$@")
+  # The entrypoint may have chosen another snapshotter. Only the node's own platform is imported.
+  snapshotter=$(sed -n 's/^ *snapshotter = "\(.*\)"/\1/p' /etc/containerd/config.toml | head -n 1)
+  # From 2.0, ctr goes through a service that unpacks for overlayfs alone, unless it is told not to.
+  [[ $(ctr images import --help) != *--local* ]] || options+=(--local)
+  ctr images import "${options[@]}" --snapshotter "${snapshotter:-overlayfs}" -
+}
+
+# Passing a layer through ctr costs more than unpacking it. containerd reads none that it finds in its store's folder.
+adopt() {
+  local blob layers
+  mapfile -t layers < <(find blobs/sha256 -type f -size +256k)
+  for blob in "${layers[@]}"; do
+    ln "$blob" /var/lib/containerd/io.containerd.content.v1.content/blobs/sha256 2>/dev/null || true
+    ctr content ingest --expected-digest "sha256:${blob##*/}" --expected-size "$(stat -c %s "$blob")" "rkind-$$-${blob##*/}" <"$blob"
+  done
+  tar -c "${layers[@]/#/--exclude=}" -- * | import
+}
 
 # A node that has just booted may not have containerd yet.
 systemctl start containerd
 verb=$1
 shift
-if [[ $verb == stock ]]; then
-  ctr content list -q
-else
-  # The entrypoint may have chosen another snapshotter. Only the node's own platform is imported.
-  snapshotter=$(sed -n 's/^ *snapshotter = "\(.*\)"/\1/p' /etc/containerd/config.toml | head -n 1)
-  # From 2.0, ctr goes through a service that unpacks for overlayfs alone, unless it is told not to.
-  [[ $(ctr images import --help) != *--local* ]] || options=(--local)
+case $verb in
+  stock) ctr content list -q ;;
   # An archive may hold images without a tag.
-  (($#)) || options+=(--digests)
-  ctr images import "${options[@]}" --snapshotter "${snapshotter:-overlayfs}" -
-fi
+  import) if (($#)); then import; else import --digests; fi ;;
+  adopt)
+    folder=$1
+    shift
+    trap 'rm -rf "$folder"' EXIT
+    read -r
+    cd "$folder"
+    adopt
+    ;;
+esac
 for ((; $# > 1; )); do
   read -r _ _ digest rest < <(ctr images list "name==\"$1\"" | tail -n 1)
   # With the digest in it, the note lapses when something else moves the tag.
   note=rkind.dev/loaded=$2/$digest
-  if [[ $verb == import ]]; then
+  if [[ $verb != stock ]]; then
     ctr images label "$1" "$note" >/dev/null
   elif [[ $rest == *"$note"* ]]; then
     echo "$1"

@@ -7,4 +7,4 @@ if [[ -e /kind/hold-kubelet ]]; then
   rm /kind/hold-kubelet
   systemctl start kubelet
 fi
-for file in rkind/kube-*.yaml; do [[ ! -e $file ]] || mv "$file" manifests; done
+for file in rkind/{early,standby}/*; do mv "$file" manifests 2>/dev/null || [[ ! -e $file ]]; done

@@ -50,7 +50,11 @@ impl Stage<'_> {
         let arguments = [
             &*applied.setup.container.role.to_string(),
             if renew { "renew" } else { "keep" },
-            if self.is_founding() { "hold" } else { "start" },
+            match (self.is_founding(), self.is_standby(name)) {
+                (false, _) => "start",
+                (true, false) => "early",
+                (true, true) => "standby",
+            },
         ];
         let held: &[&str] = match applied.setup.container.role {
             Role::ControlPlane if self.is_founding() && applied.setup.container.endpoint.is_some() => {
@@ -109,8 +113,10 @@ impl Stage<'_> {
             .to_string(),
             false => names::api_endpoint(self.cluster()),
         };
+        // A new cluster proves itself as a whole.
+        let mark = if self.is_founding() { APPLIED } else { PENDING };
         let mut files = Files::from([
-            (format!("{MARKS}/{PENDING}"), to_json(applied)),
+            (format!("{MARKS}/{mark}"), to_json(applied)),
             (format!("{MARKS}/phases.yaml"), for_phases.to_yaml()),
             (format!("{MARKS}/kubeadm.conf"), documents.to_yaml()),
             ("/etc/kubernetes/kubelet.conf".into(), kubelet_kubeconfig(&server)),

@@ -249,6 +249,8 @@ fn bind(mount: &Mount) -> String {
 fn boot_files(shape: &Shape, hold_kubelet: bool) -> Files {
     let mut files = Files::from([
         (SEED.into(), include_str!("../scripts/seed.sh").into()),
+        ("/kind/booted.sh".into(), include_str!("../scripts/booted.sh").into()),
+        ("/kind/pin-cgroups.sh".into(), include_str!("../scripts/pin-cgroups.sh").into()),
         ("/etc/containerd/config.toml".into(), shape.containerd.text.clone()),
         (
             "/etc/systemd/system/containerd.service.d/50-rkind.conf".into(),
@@ -256,6 +258,7 @@ fn boot_files(shape: &Shape, hold_kubelet: bool) -> Files {
         ),
         ("/etc/systemd/system/kubelet.service.d/50-rkind.conf".into(), include_str!("../scripts/kubelet.conf").into()),
         ("/etc/systemd/system/rkind-patience.service".into(), include_str!("../scripts/patience.service").into()),
+        ("/etc/systemd/system/rkind-standby.service".into(), include_str!("../scripts/standby.service").into()),
     ]);
     // These see to a machine's disks, consoles and firmware. An empty file of the same name turns one off.
     let generators = ["getty", "gpt-auto", "hibernate-resume", "ssh", "system-update", "sysv", "tpm2"]

@@ -46,20 +46,36 @@ impl Stage<'_> {
                 Some(kube) if role == Role::Worker => kube,
                 _ => self.kube(activity).await?,
             };
-            if self.is_founding() {
-                self.node(name)
-                    .script(include_str!("../scripts/release.sh"), &[], &[])
-                    .await?
-                    .checked(name, "start its components")?;
+            if self.is_founding() && !self.is_standby(name) {
+                self.release(name).await?;
             }
             activity.passing_detail("registering");
             self.register(kube, name, activity).await?;
-            if role == Role::ControlPlane && !self.is_founding() {
+            if self.is_founding() {
+                return Ok(());
+            }
+            if role == Role::ControlPlane {
                 self.await_components(name, role, activity).await?;
             }
             self.commit(name).await
         };
         self.guard(name, join).await
+    }
+
+    /// Whether the node's controller manager and scheduler are to lose a new cluster's elections.
+    pub(super) fn is_standby(&self, name: &str) -> bool {
+        self.birth(name).role == Role::ControlPlane && name != self.desired.first().name
+    }
+
+    /// On a new cluster, once it is usable.
+    pub async fn release_standbys(&self) -> Result<()> {
+        let standbys = self.inventory.nodes.keys().filter(|name| self.is_standby(name) && self.inventory.is_up(name));
+        futures::future::try_join_all(standbys.map(|name| self.release(name))).await.map(drop)
+    }
+
+    async fn release(&self, name: &str) -> Result<()> {
+        let output = self.node(name).script(include_str!("../scripts/release.sh"), &[], &[]).await?;
+        output.checked(name, "start its components").map(drop)
     }
 
     pub(super) async fn register(&self, kube: &Kube, name: &str, activity: &Activity) -> Result<()> {

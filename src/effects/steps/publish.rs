@@ -69,7 +69,7 @@ impl Stage<'_> {
         let maps = kube.system::<ConfigMap>();
         let before =
             persist(activity, async || maps.get_opt(PROXY).await.doing("read kube-proxy's configuration")).await?;
-        self.phase("addon/kube-proxy", activity).await?;
+        self.put_kube_proxy(kube, activity).await?;
         match (roll(kube, activity).await, before) {
             (Err(cause @ Error::Crashing { .. }), Some(before)) => {
                 let restore = Patch::Merge(json!({"data": before.data}));

@@ -11,14 +11,17 @@ use crate::effects::retry::{expect, persist};
 use crate::effects::workload::Kube;
 use crate::effects::{Error, Result};
 use crate::model::inventory::{Inventory, Workload, ready_condition};
+use crate::model::plan::Step;
 use crate::model::{addons, status};
 
 impl Stage<'_> {
     /// Returns the workload as it was once nothing was pending.
-    pub async fn await_ready(&self, activity: &Activity) -> Result<Workload> {
+    pub async fn await_ready(&self, last_stage: &[Step], activity: &Activity) -> Result<Workload> {
         let wait = async {
             let kube = self.kube(activity).await?;
-            self.connect_pods(kube, activity).await?;
+            if !last_stage.contains(&Step::Bootstrap) {
+                self.connect_pods(kube, activity).await?;
+            }
             let mut inventory = self.inventory.clone();
             // Only a node can ask DNS, which costs more than asking the API.
             let workload = persist(activity, async || self.check_workload(kube, &mut inventory).await).await?;

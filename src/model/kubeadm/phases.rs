@@ -33,6 +33,12 @@ pub fn configuration(
     let mut cluster = documents.of(CLUSTER).clone();
     tune(&mut cluster, sole_control_plane);
     if let Some(peers) = etcd.filter(|_| !has_external_etcd(documents)) {
+        let is_set = |flag| argument(&cluster["etcd"]["local"]["extraArgs"], flag).is_some();
+        // A lone member waits out an election at every start, though it has nobody to hear from.
+        if sole_control_plane && !is_set("election-timeout") && !is_set("heartbeat-interval") {
+            let flags = json!({"election-timeout": "200", "heartbeat-interval": "40"});
+            merge(&mut cluster, &json!({"etcd": {"local": {"extraArgs": flags}}}));
+        }
         let flags = json!({
             "initial-cluster": peers.initial_cluster,
             "initial-cluster-state": if peers.existing { "existing" } else { "new" },

@@ -1,15 +1,15 @@
 //! Loads images into nodes: one export is streamed to all of them, without the layers that each has.
 
+mod transfer;
+
 use std::collections::HashSet;
-use std::io::Read;
 use std::path::Path;
 
-use bytes::Bytes;
 use futures::future::try_join_all;
-use futures::{TryStreamExt, stream};
-use tokio::sync::mpsc;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use futures::{StreamExt, stream};
+use tokio_util::io::ReaderStream;
 
+use self::transfer::{SCRIPT, script};
 use super::clusters::{self, Member};
 use super::engine::Engine;
 use super::error::Doing;
@@ -18,10 +18,6 @@ use super::{Error, Result};
 use crate::model::images;
 use crate::model::inventory::State;
 use crate::model::problem::suggest;
-
-const SCRIPT: &str = include_str!("scripts/images.sh");
-const CHUNK: u64 = 256 << 10;
-const BLOCK: u64 = 512;
 
 /// The nodes named in `only`, or else all.
 pub async fn targets(engine: &Engine, cluster: &str, only: &[String]) -> Result<Vec<String>> {
@@ -116,7 +112,7 @@ pub async fn images(engine: &Engine, references: &[String], nodes: &[String], pr
     {
         progress.report(Event::Note(format!("pods must name `{reference}` as `{}`", local.name)));
     }
-    let mut stocks = take_stock(engine, &locals, nodes).await?;
+    let stocks = take_stock(engine, &locals, nodes).await?;
     let needed: Vec<&Local> = locals
         .iter()
         .filter(|local| stocks.iter().any(|stock| stock.lacking.iter().any(|other| other.name == local.name)))
@@ -129,101 +125,23 @@ pub async fn images(engine: &Engine, references: &[String], nodes: &[String], pr
     let activity =
         progress.begin(format!("load {} into {} of {} nodes", sources.join(", "), stocks.len(), nodes.len()));
     let marks: Vec<&str> = needed.iter().flat_map(|local| [local.name.as_str(), local.id.as_str()]).collect();
-    let export =
-        || SyncIoBridge::new(StreamReader::new(Box::pin(engine.export(&sources).map_err(std::io::Error::other))));
-    if let Err(error) = import(engine, export(), &stocks, &marks).await {
+    let mut targets: Vec<_> = stocks.into_iter().map(|stock| (stock.node, stock.blobs)).collect();
+    if let Err(error) = transfer::from_engine(engine, &sources, &targets, &marks).await {
         // containerd may have let go of a layer since it was asked.
         if !matches!(error, Error::Command { .. }) {
             return Err(error);
         }
-        stocks.iter_mut().for_each(|stock| stock.blobs.clear());
-        import(engine, export(), &stocks, &marks).await?;
+        targets.iter_mut().for_each(|(_, blobs)| blobs.clear());
+        transfer::from_engine(engine, &sources, &targets, &marks).await?;
     }
     activity.done();
     Ok(())
 }
 
 pub async fn archive(engine: &Engine, path: &Path, nodes: &[String], progress: &Progress) -> Result<()> {
-    let file = tokio::fs::File::open(path).await.doing(format_args!("read `{}`", path.display()))?;
+    let action = format!("read `{}`", path.display());
+    let file = tokio::fs::File::open(path).await.doing(&action)?;
     let activity = progress.begin(format!("load {} into {} nodes", path.display(), nodes.len()));
-    let (senders, imports) = connect(engine, nodes.iter().map(String::as_str), &[]);
-    let pump = async move {
-        let mut chunks = tokio_util::io::ReaderStream::with_capacity(file, CHUNK as usize);
-        while let Some(chunk) = chunks.try_next().await.doing(format!("read `{}`", path.display()))? {
-            futures::future::join_all(senders.iter().map(|sender| sender.send(chunk.clone()))).await;
-        }
-        Ok(())
-    };
-    tokio::try_join!(pump, imports).map(|_| activity.done())
-}
-
-async fn script(
-    engine: &Engine,
-    node: &str,
-    verb: &str,
-    arguments: &[&str],
-    input: impl futures::Stream<Item = Bytes>,
-) -> Result<String> {
-    let command = [&["bash", "-c", SCRIPT, "rkind", verb], arguments].concat();
-    engine.exec_streaming(node, &command, Some(input)).await?.checked(node, "load images")
-}
-
-/// Starts an import on each node, and returns their inputs.
-fn connect<'a>(
-    engine: &'a Engine,
-    nodes: impl Iterator<Item = &'a str>,
-    marks: &'a [&'a str],
-) -> (Vec<mpsc::Sender<Bytes>>, impl Future<Output = Result<Vec<String>>>) {
-    let start = |node| {
-        let (sender, mut receiver) = mpsc::channel(8);
-        (sender, script(engine, node, "import", marks, stream::poll_fn(move |context| receiver.poll_recv(context))))
-    };
-    let (senders, imports): (Vec<_>, Vec<_>) = nodes.map(start).unzip();
-    (senders, try_join_all(imports))
-}
-
-async fn import(
-    engine: &Engine,
-    export: impl Read + Send + 'static,
-    stocks: &[Stock<'_>],
-    marks: &[&str],
-) -> Result<()> {
-    let (senders, imports) = connect(engine, stocks.iter().map(|stock| stock.node), marks);
-    let outlets: Vec<_> = senders.into_iter().zip(stocks.iter().map(|stock| stock.blobs.clone())).collect();
-    let pump = async {
-        tokio::task::spawn_blocking(move || distribute(export, &outlets))
-            .await
-            .expect("copying does not panic")
-            .doing("export the images")
-    };
-    tokio::try_join!(pump, imports).map(drop)
-}
-
-/// Copies an archive to each outlet, without the layers that the outlet has.
-fn distribute(export: impl Read, outlets: &[(mpsc::Sender<Bytes>, HashSet<String>)]) -> std::io::Result<()> {
-    // An import that has failed says why itself.
-    let send = |to: &[&mpsc::Sender<Bytes>], bytes: Vec<u8>| {
-        let bytes = Bytes::from(bytes);
-        to.iter().filter(|_| !bytes.is_empty()).for_each(|sender| drop(sender.blocking_send(bytes.clone())));
-    };
-    for entry in tar::Archive::new(std::io::BufReader::with_capacity(CHUNK as usize, export)).entries()?.raw(true) {
-        let mut entry = entry?;
-        let (size, path) = (entry.size(), String::from_utf8_lossy(&entry.path_bytes()).into_owned());
-        // Only in the OCI layout is a file's name its digest. Small files are not worth the risk.
-        let digest = path.strip_prefix("blobs/sha256/").filter(|_| size > CHUNK).map(|hex| format!("sha256:{hex}"));
-        let to: Vec<_> = outlets
-            .iter()
-            .filter(|(_, blobs)| digest.as_ref().is_none_or(|digest| !blobs.contains(digest)))
-            .map(|(sender, _)| sender)
-            .collect();
-        send(&to, entry.header().as_bytes().to_vec());
-        for _ in 0..size.div_ceil(CHUNK) {
-            let mut chunk = Vec::with_capacity(size.min(CHUNK) as usize);
-            entry.by_ref().take(CHUNK).read_to_end(&mut chunk)?;
-            send(&to, chunk);
-        }
-        send(&to, vec![0; (size.next_multiple_of(BLOCK) - size) as usize]);
-    }
-    send(&outlets.iter().map(|(sender, _)| sender).collect::<Vec<_>>(), vec![0; 2 * BLOCK as usize]);
-    Ok(())
+    let chunks = ReaderStream::with_capacity(file, transfer::CHUNK).map(|chunk| chunk.doing(&action));
+    transfer::whole(engine, chunks, nodes.iter().map(String::as_str), &[]).await.map(|()| activity.done())
 }
