@@ -32,8 +32,9 @@ pub struct Member {
 
 impl Member {
     /// kind's own nodes do not say when they have booted, and kind has waited for that.
-    pub(super) async fn await_boot(&self, engine: &Engine) -> Result<()> {
-        if self.version.is_some() { Node { engine, name: &self.name }.await_boot().await } else { Ok(()) }
+    pub(super) async fn takes_commands(&self, engine: &Engine) -> Result<bool> {
+        Ok(self.state == State::Running
+            && (self.version.is_none() || Node { engine, name: &self.name }.survives_boot().await?))
     }
 }
 

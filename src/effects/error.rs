@@ -65,6 +65,15 @@ impl Error {
         Some(fix.to_owned()).filter(|fix| !fix.is_empty())
     }
 
+    /// What went wrong, without what was being done.
+    pub(super) fn cause(&self) -> String {
+        match self {
+            Self::Engine { source, .. } if is_unreachable(source) => root_cause(source),
+            Self::Engine { source, .. } => engine_message(source),
+            other => other.to_string(),
+        }
+    }
+
     /// Whether the same attempt may succeed once the cluster has caught up.
     pub(super) fn may_pass(&self) -> bool {
         match self {

@@ -8,7 +8,6 @@ use super::clusters::{self, Member};
 use super::engine::Engine;
 use super::error::Doing;
 use super::{Error, Result};
-use crate::model::inventory::State;
 use crate::model::redact::redact;
 
 const COMMANDS: [(&str, &[&str]); 4] = [
@@ -43,7 +42,7 @@ fn save(path: &Path, text: &str) -> Result<()> {
     write.doing(format_args!("write `{}`", path.display()))
 }
 
-async fn of_node(engine: &Engine, member @ Member { name, state, .. }: &Member, parent: &Path) -> Vec<Result<()>> {
+async fn of_node(engine: &Engine, member @ Member { name, .. }: &Member, parent: &Path) -> Vec<Result<()>> {
     let folder = parent.join(name);
     let mut outcomes = vec![
         engine.inspect(name).await.and_then(|container| save(&folder.join("inspect.json"), &pretty(&[container]))),
@@ -55,8 +54,8 @@ async fn of_node(engine: &Engine, member @ Member { name, state, .. }: &Member, 
         pod_logs(engine, name, &folder).await,
     ];
     // A node that does not run has no journal to read.
-    let booted = tokio::time::timeout(std::time::Duration::from_secs(10), member.await_boot(engine));
-    let has_journal = *state == State::Running && matches!(booted.await, Ok(Ok(())));
+    let booted = tokio::time::timeout(std::time::Duration::from_secs(10), member.takes_commands(engine));
+    let has_journal = matches!(booted.await, Ok(Ok(true)));
     for (file, command) in COMMANDS.iter().filter(|_| has_journal) {
         outcomes.push(
             engine

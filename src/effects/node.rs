@@ -68,26 +68,33 @@ impl Node<'_> {
 
     /// On cgroup v2, a command that is run before this returns can break the node.
     pub async fn await_boot(&self) -> Result<()> {
+        if self.survives_boot().await? { Ok(()) } else { Err(self.death().await?) }
+    }
+
+    /// Like [`Self::await_boot`], but it only looks.
+    pub async fn survives_boot(&self) -> Result<bool> {
         let started = start_time(&self.state().await?);
         // The line may have left the log since.
         if now().as_second() - started > 600 {
-            return Ok(());
+            return Ok(true);
         }
         let (mut log, mut tail) = (std::pin::pin!(self.engine.follow_log(self.name, started)), String::new());
         let booted = async {
             while let Some(chunk) = log.try_next().await? {
                 tail = tail.split_off(tail.rfind('\n').unwrap_or(0)) + &chunk.to_string();
                 if tail.contains(BOOTED) {
-                    return Ok(());
+                    return Ok(true);
                 }
             }
-            Err(self.death().await?)
+            Ok(false)
         };
         // Podman does not always end the log of a container that has exited.
         let exited = async {
             loop {
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                self.check_alive(started).await?;
+                if !self.runs_since(started).await? {
+                    return Ok(false);
+                }
             }
         };
         tokio::select! {
@@ -96,10 +103,9 @@ impl Node<'_> {
         }
     }
 
-    async fn check_alive(&self, started: i64) -> Result<()> {
+    async fn runs_since(&self, started: i64) -> Result<bool> {
         let state = self.state().await?;
-        let is_alive = matches!(state.status, Some(Status::RUNNING | Status::PAUSED)) && start_time(&state) == started;
-        if is_alive { Ok(()) } else { Err(self.death().await?) }
+        Ok(matches!(state.status, Some(Status::RUNNING | Status::PAUSED)) && start_time(&state) == started)
     }
 
     /// Stops the container, which its restart policy would otherwise start for ever.
@@ -126,7 +132,9 @@ impl Node<'_> {
             let started = start_time(&self.state().await?);
             loop {
                 let began = tokio::time::Instant::now();
-                self.check_alive(started).await?;
+                if !self.runs_since(started).await? {
+                    return self.death().await;
+                }
                 let report = self
                     .script(include_str!("scripts/crashes.sh"), &[], &[])
                     .await

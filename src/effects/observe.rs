@@ -258,7 +258,7 @@ pub(super) fn etcd_of<'a>(engine: &'a Engine, inventory: &'a Inventory) -> impl 
 /// Nothing if no member answers.
 pub(super) async fn members(engine: &Engine, inventory: &Inventory) -> Option<Vec<Member>> {
     let ask = async |etcd: Etcd<'_>| {
-        tokio::time::timeout(Duration::from_secs(2), etcd.node.await_boot()).await.ok()?.ok()?;
+        tokio::time::timeout(Duration::from_secs(2), etcd.node.survives_boot()).await.ok()?.ok()?.then_some(())?;
         let (members, healthy) = tokio::join!(etcd.members(), etcd.is_healthy());
         Some((members.ok()?, healthy.then_some(etcd.address)))
     };

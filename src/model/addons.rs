@@ -51,3 +51,9 @@ pub fn administrators(version: &super::version::Version) -> Vec<Value> {
     });
     Vec::from_iter((version.minor() >= 29).then_some(binding))
 }
+
+/// Without any request, kube-proxy gets the CPU last, and on a node that restarts its pods DNS waits for all of them.
+pub fn kube_proxy_tuning() -> Value {
+    let container = json!({"name": "kube-proxy", "resources": {"requests": {"cpu": "1m"}}});
+    json!({"spec": {"template": {"spec": {"containers": [container]}}}})
+}

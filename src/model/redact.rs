@@ -7,7 +7,8 @@ use regex::Regex;
 
 /// Each matches a secret, between groups that are kept.
 const PATTERNS: [&str; 4] = [
-    r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?-----END [A-Z ]*PRIVATE KEY-----",
+    // A log may have been cut off within a key.
+    r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?:.*?-----END [A-Z ]*PRIVATE KEY-----|[^\n]*(?:\n\S+)*)",
     r#"(://[^/:@\s"]+:)[^/\s"]+(@)"#,
     r#"(?i)((?:password|identitytoken|\bauth|authorization|client-key-data)\\*"?(?::| ?=) ?\[?\\*"?(?:basic |bearer )?)[^\s"\\,}\]]+"#,
     r"(\b[a-z0-9]{6}\.)[a-f0-9]{16}\b",

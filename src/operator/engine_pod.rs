@@ -12,23 +12,16 @@ use kube::api::{DeleteParams, ListParams};
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::engines::keys_in;
-use super::owned::Owned;
+use super::owned::{Kind, Owned};
 use crate::effects::engine::ClientKeys;
-use crate::effects::engine_keys;
+use crate::effects::{Error, engine_keys};
 use crate::model::api::{Cluster, ClusterSpec};
-use crate::model::engine_pod::{self, KEYS, Layout, RANGES, Ranges, TEMPLATE};
+use crate::model::engine_pod::{self, KEYS, Layout, RANGES, Ranges, TEMPLATE, Waiting};
+use crate::model::problem::Field;
 use crate::model::{addons, addressing, names};
-
-/// No failure: the management cluster has yet to run the pod.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct Waiting {
-    pub reason: &'static str,
-    pub message: String,
-}
 
 /// The resource of each engine pod that changes.
 pub fn changes(client: Client) -> impl Stream<Item = ObjectRef<Cluster>> + Send + 'static {
@@ -64,12 +57,12 @@ pub async fn keep(owned: Owned<'_>, layout: &Layout<'_>, spec: &mut ClusterSpec)
         None => engine_keys(&layout.host())?.into_iter().map(|(key, pem)| (key, ByteString(pem.into()))).collect(),
     };
     let keys = keys_in(owned.keep(secret, json!({"metadata": {"name": name}, "data": data})).await?)?;
-    owned.keep(claim, layout.claim(&ranges)).await?;
-    owned.keep(service, layout.service()).await?;
+    keep_as_specified(owned, claim, layout.claim(&ranges)).await?;
+    keep_as_specified(owned, service, layout.service()).await?;
     let wanted = layout.stateful_set(&owned.context.engine_pods, &ranges, &names::digest(&keys.authority));
     let annotations = wanted["spec"]["template"]["metadata"]["annotations"].clone();
     let is_scaled = |set: &StatefulSet| set.spec.as_ref().and_then(|spec| spec.replicas) == Some(1);
-    let set = owned.keep(set.filter(is_scaled), wanted).await?;
+    let set = keep_as_specified(owned, set.filter(is_scaled), wanted).await?;
     let Some(pod) = owned.api::<Pod>().get_opt(&layout.pod_name()).await? else {
         return Err(without_pod(owned, layout, &set).await?.into());
     };
@@ -79,15 +72,27 @@ pub async fn keep(owned: Owned<'_>, layout: &Layout<'_>, spec: &mut ClusterSpec)
         obstacle if differs(KEYS) || obstacle.is_some() && differs(TEMPLATE) => {
             Err(replace(owned, layout).await?.into())
         }
-        Some((reason, message)) => Err(Waiting { reason, message }.into()),
+        Some(waiting) => Err(waiting.into()),
         None => Ok(Serving { keys, is_outdated: differs(TEMPLATE) }),
     }
+}
+
+/// What the API server refuses of these objects comes from `spec.engine`.
+async fn keep_as_specified<K: Kind>(owned: Owned<'_>, present: Option<K>, wanted: Value) -> Result<K> {
+    let name = wanted["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    owned.keep(present, wanted).await.map_err(|error| match error.downcast_ref() {
+        Some(kube::Error::Api(status)) if [400, 403, 422].contains(&status.code) => {
+            let message = format!("the {} `{name}` is refused: {}", K::kind(&()), status.message);
+            Error::Invalid(vec![Field::at("engine").error(message, "correct it, or take the edit back")]).into()
+        }
+        _ => error,
+    })
 }
 
 pub async fn replace(owned: Owned<'_>, layout: &Layout<'_>) -> Result<Waiting> {
     let name = layout.pod_name();
     owned.api::<Pod>().delete(&name, &DeleteParams::default()).await?;
-    Ok(Waiting { reason: "EngineStarting", message: format!("the engine's pod `{name}` is being replaced") })
+    Ok(Waiting::replacing(&name))
 }
 
 /// A quota or an admission policy that refuses the pod leaves no trace but an event.
@@ -96,10 +101,7 @@ async fn without_pod(owned: Owned<'_>, layout: &Layout<'_>, set: &StatefulSet) -
     let refusals = owned.api::<Event>().list(&ListParams::default().fields(&selector)).await?;
     Ok(match refusals.into_iter().max_by_key(|event| event.last_timestamp.clone()).and_then(|event| event.message) {
         Some(message) => Waiting { reason: "EngineRefused", message },
-        None => Waiting {
-            reason: "EngineStarting",
-            message: format!("the engine's pod `{}` is starting", layout.pod_name()),
-        },
+        None => Waiting::starting(&layout.pod_name()),
     })
 }
 

@@ -3,6 +3,7 @@
 mod engine_pod;
 mod engines;
 mod metrics;
+mod narration;
 mod owned;
 mod pacing;
 mod pass;

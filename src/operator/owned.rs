@@ -14,7 +14,6 @@ use crate::effects::Error;
 use crate::model::api::Cluster;
 use crate::model::engine_pod::RESOURCE;
 use crate::model::names;
-use crate::model::problem::Field;
 
 /// A digest of what was last applied. The server adds and rewrites too much for the object itself to be compared.
 const APPLIED: &str = "rkind.dev/applied";
@@ -74,14 +73,7 @@ impl Owned<'_> {
         }
         object["metadata"]["annotations"][APPLIED] = digest.into();
         let (name, parameters) = (wanted["metadata"]["name"].as_str().unwrap_or_default(), PatchParams::apply(MANAGER));
-        let applied = self.api::<K>().patch(name, &parameters.force().validation_strict(), &Patch::Apply(object)).await;
-        applied.map_err(|error| match error {
-            kube::Error::Api(status) if [400, 403, 422].contains(&status.code) && K::kind(&()) != "Secret" => {
-                let message = format!("the {} `{name}` is refused: {}", K::kind(&()), status.message);
-                Error::Invalid(vec![Field::at("engine").error(message, "correct it, or take the edit back")]).into()
-            }
-            other => other.into(),
-        })
+        Ok(self.api::<K>().patch(name, &parameters.force().validation_strict(), &Patch::Apply(object)).await?)
     }
 
     /// Returns whether it is gone.

@@ -1,27 +1,25 @@
 //! One pass over one resource.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::api::ListParams;
 use kube::runtime::events::EventType;
 use kube::{Api, ResourceExt};
 
-use super::engine_pod::{self, Serving, Waiting};
+use super::engine_pod::{self, Serving};
+use super::engines;
+use super::narration::narrated;
 use super::owned::Owned;
 use super::pacing::{Pulse, RESYNC};
 use super::report::Report;
-use super::{Context, engines};
 use crate::effects::clusters::{self, Reach};
 use crate::effects::engine::Engine;
-use crate::effects::progress::{Event, Progress};
 use crate::effects::reconcile::{self, Options};
 use crate::effects::{Error, observe};
-use crate::model::api::{Cluster, ClusterStatus, EngineKind};
-use crate::model::engine_pod::Layout;
+use crate::model::api::{ClusterStatus, EngineKind};
+use crate::model::engine_pod::{Layout, Waiting};
 use crate::model::plan::Blocked;
 use crate::model::resource::{self, ALLOW_DATA_LOSS};
 use crate::model::status::Phase;
@@ -32,8 +30,8 @@ const WHILE_WAITING: Duration = Duration::from_secs(30);
 
 /// Returns when the next pass is due.
 pub async fn run(owned @ Owned { context, resource }: Owned<'_>, is_deleted: bool, pulse: &Pulse) -> Result<Duration> {
-    let (name, report) = (&context.permissions.cluster_name(resource), Report::open(context, resource).await?);
-    let pass = Pass { context, resource, owned, name, layout: Layout::of(resource, name), report, pulse };
+    let (name, report) = (&context.permissions.cluster_name(resource), Report::open(owned).await?);
+    let pass = Pass { owned, name, layout: Layout::of(resource, name), report, pulse };
     match pass.run(is_deleted).await.map_err(anyhow::Error::downcast::<Waiting>) {
         Ok(()) => Ok(RESYNC),
         Err(Ok(Waiting { reason, message })) => {
@@ -55,8 +53,6 @@ fn stall_reason(error: &Error) -> Option<&'static str> {
 }
 
 struct Pass<'a> {
-    context: &'a Context,
-    resource: &'a Cluster,
     owned: Owned<'a>,
     name: &'a str,
     layout: Option<Layout<'a>>,
@@ -66,7 +62,7 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     async fn run(&self, is_deleted: bool) -> Result<()> {
-        if self.resource.spec.suspend {
+        if self.owned.resource.spec.suspend {
             self.report
                 .phase(Phase::Stopped, "Suspended", "`spec.suspend` is set, so nothing is changed or deleted")
                 .await?;
@@ -74,7 +70,7 @@ impl Pass<'_> {
             return Ok(());
         }
         let status = self.report.current().await;
-        let was_rolled_back = status.observed_generation == self.resource.metadata.generation
+        let was_rolled_back = status.observed_generation == self.owned.resource.metadata.generation
             && status.conditions.iter().any(|condition| condition.reason == ROLLED_BACK);
         let outcome = match is_deleted {
             true => self.delete().await,
@@ -99,18 +95,21 @@ impl Pass<'_> {
     fn in_own_terms(&self, fix: &str) -> String {
         let annotation = format!(
             "annotate the resource with `{ALLOW_DATA_LOSS}={}`",
-            self.resource.metadata.generation.unwrap_or_default()
+            self.owned.resource.metadata.generation.unwrap_or_default()
         );
         fix.replace("pass `--allow-data-loss`", &annotation)
     }
 
     async fn apply(&self) -> Result<()> {
-        let mut request = self.context.permissions.admit(self.resource).map_err(Error::Invalid)?;
+        let mut request = self.owned.context.permissions.admit(self.owned.resource).map_err(Error::Invalid)?;
         request.supplies = Some(super::supplies::fetch(self.owned).await?);
         let (engine, is_outdated) = &match &self.layout {
             Some(layout) => {
                 let Serving { keys, is_outdated } = engine_pod::keep(self.owned, layout, &mut request.spec).await?;
-                (self.context.engines.own(self.resource, self.name, &layout.endpoint(), keys).await?, is_outdated)
+                (
+                    self.owned.context.engines.own(self.owned.resource, self.name, &layout.endpoint(), keys).await?,
+                    is_outdated,
+                )
             }
             None => (self.engine().await?, false),
         };
@@ -124,11 +123,13 @@ impl Pass<'_> {
         if !is_published && (home.is_none() || request.spec.networking.node_subnet.is_some()) {
             return Err(unreachable().into());
         }
-        let options = Options { allow_data_loss: resource::allows_data_loss(self.resource), ..Options::default() };
-        let assessment = self
-            .narrated(true, async |progress| reconcile::apply(engine, &request, &options, progress).await)
-            .await?
-            .assessment;
+        let options =
+            Options { allow_data_loss: resource::allows_data_loss(self.owned.resource), ..Options::default() };
+        let assessment = narrated(&self.report, self.pulse, true, async |progress| {
+            reconcile::apply(engine, &request, &options, progress).await
+        })
+        .await?
+        .assessment;
         if let Some(layout) = self.layout.as_ref().filter(|_| *is_outdated) {
             return Err(match assessment.observation.inventory.lost_by_stopping() {
                 Some(refusal) if !options.allow_data_loss => Error::Blocked(vec![refusal]).into(),
@@ -154,24 +155,25 @@ impl Pass<'_> {
 
     /// Makes nothing. The last connection stands in for a Secret that is gone.
     async fn engine(&self) -> Result<Engine> {
-        let (url, secret) = match (&self.layout, &self.resource.spec.engine.remote) {
+        let (url, secret) = match (&self.layout, &self.owned.resource.spec.engine.remote) {
             (Some(layout), _) => (layout.endpoint(), &layout.name),
             (None, Some(remote)) => (remote.endpoint.clone(), &remote.tls_secret),
-            (None, None) => return Ok(self.context.engines.default().await?),
+            (None, None) => return Ok(self.owned.context.engines.default().await?),
         };
-        let engines = &self.context.engines;
+        let engines = &self.owned.context.engines;
         match self.owned.api::<Secret>().get_opt(secret).await? {
-            Some(secret) => Ok(engines.own(self.resource, self.name, &url, engines::keys_in(secret)?).await?),
+            Some(secret) => Ok(engines.own(self.owned.resource, self.name, &url, engines::keys_in(secret)?).await?),
             None => Ok(engines
-                .known(self.resource)
-                .filter(|_| self.resource.metadata.deletion_timestamp.is_some())
+                .known(self.owned.resource)
+                .filter(|_| self.owned.resource.metadata.deletion_timestamp.is_some())
                 .ok_or_else(|| Error::failed(format!("there is no Secret `{secret}`"), "create it"))?),
         }
     }
 
     /// Whether the resource may have something on its engine, which the operator has allowed now or earlier.
     async fn has_engine(&self) -> bool {
-        self.context.permissions.check_engine(self.resource).is_ok() || self.report.current().await.engine.is_some()
+        self.owned.context.permissions.check_engine(self.owned.resource).is_ok()
+            || self.report.current().await.engine.is_some()
     }
 
     async fn finish(&self, status: ClusterStatus) -> Result<()> {
@@ -189,8 +191,8 @@ impl Pass<'_> {
         }
         let Ok(engine) = &self.engine().await else { return Ok(()) };
         let Ok(recorded) = clusters::recorded(engine, self.name).await else { return Ok(()) };
-        if recorded.owner == Some(self.context.permissions.owner(self.resource)) {
-            self.narrated(false, async |progress| {
+        if recorded.owner == Some(self.owned.context.permissions.owner(self.owned.resource)) {
+            narrated(&self.report, self.pulse, false, async |progress| {
                 reconcile::apply(engine, &recorded, &Options::default(), progress).await
             })
             .await?;
@@ -208,7 +210,7 @@ impl Pass<'_> {
     }
 
     async fn delete_from_engine(&self) -> Result<()> {
-        let owner = self.context.permissions.owner(self.resource);
+        let owner = self.owned.context.permissions.owner(self.owned.resource);
         let engine = &match self.engine().await {
             // An engine that was never reached has nothing of this resource's.
             Err(_) if self.report.current().await.engine.is_none() => return Ok(()),
@@ -220,9 +222,10 @@ impl Pass<'_> {
             }
             Ok(engine) => engine,
         };
-        match self
-            .narrated(false, async |progress| clusters::delete(engine, self.name, Some(&owner), progress).await)
-            .await
+        match narrated(&self.report, self.pulse, false, async |progress| {
+            clusters::delete(engine, self.name, Some(&owner), progress).await
+        })
+        .await
         {
             // Someone else's cluster has the name, so this resource never had one.
             Ok(_) | Err(Error::Blocked(_)) => Ok(()),
@@ -231,11 +234,12 @@ impl Pass<'_> {
     }
 
     async fn home_network(&self, engine: &Engine) -> Result<Option<&String>> {
-        if self.resource.spec.engine.kind() != EngineKind::Default {
+        if self.owned.resource.spec.engine.kind() != EngineKind::Default {
             return Ok(None);
         }
         let find = async || {
-            let nodes = Api::<Node>::all(self.context.client.clone()).list(&ListParams::default().limit(1)).await?;
+            let nodes =
+                Api::<Node>::all(self.owned.context.client.clone()).list(&ListParams::default().limit(1)).await?;
             let Some(node) = nodes.items.first() else { return anyhow::Ok(None) };
             let addresses = node
                 .status
@@ -245,48 +249,6 @@ impl Pass<'_> {
                 .map(|address| address.address.as_str());
             Ok(observe::network_of(engine, &node.name_any(), &addresses.collect::<Vec<_>>()).await?)
         };
-        Ok(self.context.home_network.get_or_try_init(find).await?.as_ref())
-    }
-
-    /// Runs `work`, and beside it turns its progress into Events and, if `in_status`, into conditions.
-    async fn narrated<T>(&self, in_status: bool, work: impl AsyncFnOnce(&Progress) -> T) -> T {
-        let (sender, mut events) = futures::channel::mpsc::unbounded();
-        let work = async {
-            let closer = sender.clone();
-            let outcome = work(&Progress::new(move |event| drop(sender.unbounded_send(event)))).await;
-            closer.close_channel();
-            outcome
-        };
-        let narrate = async {
-            let mut titles = HashMap::new();
-            while let Some(event) = events.next().await {
-                self.pulse.notify_one();
-                let message = match event {
-                    Event::Began { id, title } => {
-                        Some(titles.entry(id).or_insert(title).clone()).filter(|_| titles.len() == 1)
-                    }
-                    Event::Detail { id, text, passing: false } => {
-                        titles.get(&id).map(|title| format!("{title}: {text}"))
-                    }
-                    Event::Ended { id, done } => {
-                        if let Some(title) = titles.remove(&id).filter(|title| done && !title.starts_with("wait")) {
-                            self.report.event(EventType::Normal, "Changed", &title).await;
-                        }
-                        None
-                    }
-                    Event::Warning(text) => {
-                        self.report.event(EventType::Warning, "Warning", &text).await;
-                        None
-                    }
-                    _ => None,
-                };
-                if let Some(message) = message.filter(|_| in_status)
-                    && let Err(error) = self.report.phase(Phase::Reconciling, "Progressing", &message).await
-                {
-                    tracing::warn!("cannot write the status: {error}");
-                }
-            }
-        };
-        tokio::join!(work, narrate).0
+        Ok(self.owned.context.home_network.get_or_try_init(find).await?.as_ref())
     }
 }

@@ -66,9 +66,9 @@ pub async fn run(resource: Arc<Cluster>, context: Arc<Context>) -> Action {
 }
 
 /// The preconditions spare a resource whose `ttl` has just been raised.
-async fn expire(owned @ Owned { context, resource }: Owned<'_>) -> anyhow::Result<()> {
+async fn expire(owned @ Owned { resource, .. }: Owned<'_>) -> anyhow::Result<()> {
     let preconditions = Preconditions { uid: resource.uid(), resource_version: resource.resource_version() };
-    let report = Report::open(context, resource).await?;
+    let report = Report::open(owned).await?;
     owned.api::<Cluster>().delete(&resource.name_any(), &DeleteParams::default().preconditions(preconditions)).await?;
     report.event(EventType::Normal, "Expired", "it has outlived its `ttl`, and is deleted").await;
     Ok(())

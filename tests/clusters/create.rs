@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, engine_objects, shape};
+use crate::support::{Cluster, engine, engine_objects, eventually, shape};
 
 fn lives_and_leaves_nothing(stem: &str, spec: &Value, server: &str, client: &str, look: impl Fn(&Cluster)) {
     let before = engine_objects();
@@ -32,6 +32,9 @@ fn one_node() {
         assert!(
             cluster.rkind("get kubeconfig @ --internal").ok().contains(&cluster.expand("https://@-apiserver:6443"))
         );
+        if std::env::var_os("RKIND_LAB").is_some() {
+            cluster.kubectl("exec deploy/keeper -- test -e /upper -a -e /bin/sh -a ! -e /bin/vi").ok();
+        }
         assert!(cluster.rkind("cache list").ok().contains(&cluster.name));
         assert!(cluster.rkind("doctor").ok().contains("ok      cgroup controllers"));
         // kubeadm's own commands still understand the node.
@@ -52,6 +55,8 @@ fn three_control_planes_with_both_families() {
     let spec = json!({"nodes": [{"replicas": 3}], "networking": {"ipFamily": "dual"}});
     lives_and_leaves_nothing("three", &spec, "@-control-plane2", "@-control-plane3", |cluster| {
         assert_eq!(cluster.etcd_members("@-control-plane"), 3);
+        let phases = || cluster.kubectl("-n kube-system get pods -l tier=control-plane -o jsonpath={..phase}");
+        eventually(phases, |phases| phases.matches("Running").count() == 12);
         assert_eq!(cluster.object("pods -l app=keeper")["items"][0]["status"]["podIPs"].as_array().unwrap().len(), 2);
     });
 }
@@ -68,6 +73,17 @@ fn ipv6_on_a_network_of_its_own() {
         );
         assert!(cluster.kubeconfig().contains("https://[::1]:"));
     });
+}
+
+#[test]
+fn where_the_engine_refuses_ipv6_only_a_cluster_that_needs_it_fails() {
+    let cluster = Cluster::named("nosix");
+    // No interface can have an address in a multicast range.
+    let on = |family| json!({"networking": {"ipFamily": family, "nodeSubnet": "10.213.78.0/24,ff05::/64"}});
+    cluster.try_apply(&on("dual"), "").fails_with(&["has no IPv6", "`ipFamily: dual`"]);
+    cluster.try_apply(&on("ipv4"), "").ok();
+    let network = cluster.engine("network ls -q --filter label=rkind.dev/cluster=@");
+    assert_eq!(engine(&format!("network inspect -f {{{{.EnableIPv6}}}} {network}")).ok(), "false");
 }
 
 #[test]

@@ -18,6 +18,8 @@ fn the_only_control_plane_returns_with_its_data_or_not_at_all() {
         assert_eq!(identity(), before, "after {fault}");
         cluster.assert_data();
     }
+    let journal = cluster.engine("exec @-control-plane journalctl -u kubelet");
+    assert!(journal.contains("Started kubelet") && !journal.contains("NetworkPluginNotReady"), "{journal}");
 
     let running = || cluster.engine("ps -q --filter name=@");
     cluster.change(&json!({"stopped": true}));

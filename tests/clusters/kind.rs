@@ -1,11 +1,11 @@
-//! rkind under the name `kind`; loading images; and exporting logs.
+//! rkind under the name `kind`, and folders of clusters.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::json;
 
-use crate::support::{Cluster, binary, engine, eventually, node_image, run, shape};
+use crate::support::{Cluster, binary, engine, node_image, run};
 
 /// The calls of Tilt, Skaffold, ctlptl, e2e-framework and kind-action, and their mistakes.
 const SCRIPT: [&str; 22] = [
@@ -121,52 +121,6 @@ fn a_failed_create_is_cleaned_up_unless_it_is_retained() {
     std::fs::remove_file(cluster.path("kubeconfig.lock")).unwrap();
     cluster.rkind("export kubeconfig @").ok();
     assert_eq!(cluster.nodes(), ["control-plane"]);
-}
-
-#[test]
-fn a_loaded_image_runs_and_logs_are_exported_without_secrets() {
-    let cluster = Cluster::named("load");
-    cluster.write(&shape(1, 1));
-    let mut apply = cluster.command("apply -f cluster.yaml");
-    run(apply.env("HTTPS_PROXY", "http://me:hunter2@proxy.invalid:3128"), "").ok();
-    let load = |image: &str| cluster.rkind(&format!("load docker-image -n @ {image}")).stderr;
-    let manifest =
-        |name: &str| format!("{{apiVersion: rkind.dev/v1alpha1, kind: Cluster, metadata: {{name: {name}}}}}");
-    for name in ["first", "second"] {
-        std::fs::write(cluster.path("inner.yaml"), manifest(name)).unwrap();
-        let image = cluster.own_image("1", &[(cluster.path("inner.yaml"), "/inner.yaml".into())]);
-        assert!(load(&image).contains("into 2 of 2 nodes: done") && load(&image).contains("has the images already"));
-        cluster.create(&json!([{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {
-            "restartPolicy": "Never",
-            "containers": [{"name": "app", "image": image, "imagePullPolicy": "Never", "args": ["validate", "-f", "/inner.yaml"]}],
-        }}]));
-        eventually(|| cluster.kubectl(&format!("logs {name}")), |log| log.starts_with(&format!("{name}: valid")));
-    }
-
-    let foreign = cluster.expand("localhost/@:foreign");
-    engine(&format!("import --platform linux/s390x {} {foreign}", cluster.path("image.tar").display())).ok();
-    let refusal = cluster.rkind(&format!("load docker-image -n @ {foreign}"));
-    engine(&format!("rmi {foreign}")).ok();
-    refusal.fails_with(&["is for s390x", "--platform linux/"]);
-
-    cluster.engine(
-        "exec @-control-plane -- cat /etc/kubernetes/pki/ca.key /etc/kubernetes/admin.conf >/var/log/careless.log",
-    );
-    cluster.engine("kill @-worker");
-    assert_eq!(cluster.rkind("export logs out -n @").ok(), "out");
-    for file in [
-        "kind-version.txt",
-        "@-control-plane/kubelet.log",
-        "@-control-plane/images.log",
-        "@-worker/inspect.json",
-        "@-worker/serial.log",
-    ] {
-        assert!(cluster.path("out").join(cluster.expand(file)).metadata().unwrap().len() > 0, "{file}");
-    }
-    let found = |words: &str| run(cluster.program("grep", "-rlF -e").arg(words).arg("out"), "").stdout;
-    assert!(found("second: valid").contains("-worker/containers/") && found("proxy.invalid").contains("inspect.json"));
-    let key = cluster.engine("exec @-control-plane sed -n 2p /etc/kubernetes/pki/ca.key");
-    assert_eq!([found("hunter2"), found(&key), found("client-key-data: LS0")], ["", "", ""]);
 }
 
 #[test]

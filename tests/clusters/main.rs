@@ -12,3 +12,4 @@ mod remote;
 #[path = "../support/mod.rs"]
 mod support;
 mod survive;
+mod transfer;

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use rkind::model::manifest::{self, Overrides, Source};
 
-use crate::fixtures::{HEADER, desire, rkind, seeded};
+use crate::fixtures::{HEADER, damaged, desire, rkind, seeded};
 
 const SPEC: &str = "spec:\n  nodes:\n    - role: control-plane\n      labels: {a: b}\n    - role: worker\n      labels: {a: b}\n  kubeadmConfigPatches:\n    - |\n      kind: KubeletConfiguration\n      maxPods: 20\n";
 
@@ -53,12 +53,7 @@ proptest! {
     #![proptest_config(seeded(1500))]
 
     #[test]
-    fn no_damage_to_a_file_causes_a_panic(cuts in prop::collection::vec((any::<prop::sample::Index>(), 0..6usize, "[-:{}\\[\\]&*!|>'\"#\n \t\ré0a]{0,3}"), 1..4)) {
-        let mut bytes = format!("{HEADER}{SPEC}").into_bytes();
-        for (place, length, text) in cuts {
-            let start = place.index(bytes.len());
-            bytes.splice(start..(start + length).min(bytes.len()), text.into_bytes());
-        }
+    fn no_damage_to_a_file_causes_a_panic(bytes in damaged(format!("{HEADER}{SPEC}"))) {
         let Ok(source) = Source::decode("test.yaml", &bytes) else { return Ok(()) };
         let reading = manifest::read(&source, &Overrides::default());
         let later = reading.clusters.iter().flat_map(|(request, origin)| desire(request).1.into_iter().map(|problem| origin.locate(problem)));

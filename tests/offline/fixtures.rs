@@ -1,6 +1,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use proptest::prelude::*;
 use rkind::model::desired::{self, Desired, Images};
 use rkind::model::host::Host;
 use rkind::model::images::{ImageFacts, version_in_tag};
@@ -77,6 +78,19 @@ pub fn run(command: &mut Command, stdin: impl AsRef<[u8]>) -> Ran {
 
 pub fn rkind(arguments: &str, stdin: impl AsRef<[u8]>) -> Ran {
     run(&mut command(arguments), stdin)
+}
+
+/// The text with a few stretches replaced by YAML's own punctuation.
+pub fn damaged(text: String) -> impl Strategy<Value = Vec<u8>> {
+    let cut = (any::<prop::sample::Index>(), 0..6usize, "[-:{}\\[\\]&*!|>'\"#\n \t\ré0a]{0,3}");
+    prop::collection::vec(cut, 1..4).prop_map(move |cuts| {
+        let mut bytes = text.clone().into_bytes();
+        for (place, length, text) in cuts {
+            let start = place.index(bytes.len());
+            bytes.splice(start..(start + length).min(bytes.len()), text.into_bytes());
+        }
+        bytes
+    })
 }
 
 /// `PROPTEST_CASES` asks for a longer run.

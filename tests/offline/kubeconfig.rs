@@ -4,10 +4,13 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
+use proptest::prelude::*;
 use rkind::effects::kubeconfig::Kubeconfig;
 use rkind::model::kubeconfig::{Credentials, merge, remove};
 use rkind::model::yaml;
-use serde_json::json;
+use serde_json::{Value, json};
+
+use crate::fixtures::{damaged, seeded};
 
 const OWN: &str = "# mine\napiVersion: v1\nkind: Config\ncurrent-context: work\nclusters:\n  - name: work # the office\n    cluster: {server: 'https://work'}\ncontexts:\n- name: work\n  context:\n    cluster: work\n\nunknown: kept\n";
 const KUBECTL_EMPTY: &str = "apiVersion: v1\nclusters: null\ncontexts: null\ncurrent-context: \"\"\nkind: Config\npreferences: {}\nusers: null\n";
@@ -105,4 +108,27 @@ async fn of_a_list_the_first_that_exists_is_written_and_all_are_cleaned() {
     kubeconfig.remove("dev").await.unwrap();
     assert_eq!([&first, &second].map(|path| fs::read_to_string(path).unwrap()), [OWN, OWN]);
     assert!(!missing.exists());
+}
+
+/// What a kubeconfig says, apart from which context is current.
+fn entries(text: &str) -> Value {
+    let mut config = yaml::values(text).unwrap().into_iter().next().unwrap_or(json!({}));
+    config
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, value| key != "current-context" && !value.is_null() && *value != json!([]));
+    config
+}
+
+proptest! {
+    #![proptest_config(seeded(1000))]
+
+    #[test]
+    fn any_file_is_refused_or_keeps_what_it_had(bytes in prop_oneof![damaged(OWN.into()), damaged(KUBECTL_EMPTY.into())]) {
+        let original = String::from_utf8_lossy(&bytes);
+        let Ok(merged) = merge(&original, &credentials("kind-dev"), true) else { return Ok(()) };
+        let users = entries(&merged)["users"].take();
+        prop_assert_eq!(&users.as_array().unwrap().last().unwrap()["user"], &credentials("").user);
+        prop_assert_eq!(entries(&remove(&merged, "kind-dev").unwrap()), entries(&original));
+    }
 }

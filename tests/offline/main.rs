@@ -11,4 +11,5 @@ mod placement;
 mod planner;
 mod project;
 mod render;
+mod secrets;
 mod world;

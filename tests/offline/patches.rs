@@ -124,6 +124,20 @@ fn a_users_patch_wins_over_a_tuning() {
     assert_eq!([flag("scheduler"), flag("controllerManager")], ["true", "false"]);
 }
 
+#[test]
+fn only_a_lone_etcd_with_no_timing_of_the_users_skips_the_wait_for_an_election() {
+    let patch = "kind: ClusterConfiguration\netcd: {local: {extraArgs: {heartbeat-interval: '150'}}}";
+    let timeout = |patches: &[&str], is_sole| {
+        let (desired, _) = desire(&request(&json!({"version": "1.34", "kubeadmConfigPatches": patches}).to_string()));
+        let tuned = phases::configuration(&desired.first().setup.kubeadm, true, is_sole, Some(&Default::default()));
+        tuned.of(CLUSTER)["etcd"]["local"]["extraArgs"]["election-timeout"].clone()
+    };
+    assert_eq!(
+        [timeout(&[], true), timeout(&[], false), timeout(&[patch], true)],
+        [json!("200"), json!(null), json!(null)]
+    );
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 

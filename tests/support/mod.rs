@@ -339,8 +339,18 @@ impl Cluster {
         let name = self.expand(&format!("localhost/@:{tag}"));
         let mut import = engine_command("import --change");
         run(import.arg(format!("ENTRYPOINT {}", json!([entrypoint]))).arg(self.path("image.tar")).arg(&name), "").ok();
-        self.images.lock().unwrap().push(engine(&format!("inspect -f {{{{.Id}}}} {name}")).ok());
+        self.remove_later(&name);
         name
+    }
+
+    pub fn build_image(&self, name: &str, folder: &str) {
+        engine(&format!("build -q -t {name} {}", self.path(folder).display())).ok();
+        self.remove_later(name);
+    }
+
+    /// Before the images that it was built from.
+    fn remove_later(&self, image: &str) {
+        self.images.lock().unwrap().insert(0, engine(&format!("inspect -f {{{{.Id}}}} {image}")).ok());
     }
 
     /// An image of rkind itself, or of the program that `more` puts at `/rkind`, with the C libraries.

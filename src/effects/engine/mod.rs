@@ -58,14 +58,7 @@ impl Engine {
             Ok::<_, Error>(Self { docker, host, is_users: true, tidying: Arc::default(), _tunnel: Arc::new(tunnel) })
         };
         match tokio::time::timeout(LONGEST_SILENCE, greet).await {
-            Ok(greeting) => greeting.map_err(|error| {
-                unreachable(
-                    error
-                        .to_string()
-                        .trim_start_matches("cannot connect: ")
-                        .replace("the engine is out of reach: ", ""),
-                )
-            }),
+            Ok(greeting) => greeting.map_err(|error| unreachable(error.cause())),
             Err(_) => Err(unreachable("it accepts connections and says nothing".into())),
         }
     }

@@ -16,7 +16,6 @@ use super::error::Doing;
 use super::progress::{Event, Progress};
 use super::{Error, Result};
 use crate::model::images;
-use crate::model::inventory::State;
 use crate::model::problem::suggest;
 
 /// The nodes named in `only`, or else all.
@@ -34,10 +33,10 @@ pub async fn targets(engine: &Engine, cluster: &str, only: &[String]) -> Result<
         return Err(Error::failed(format!("unknown node: {unknown:?}"), suggest(unknown, &known)));
     }
     nodes.retain(|node| only.is_empty() || only.contains(&node.name));
-    if let Some(node) = nodes.iter().find(|node| node.state != State::Running) {
+    let answers = try_join_all(nodes.iter().map(|node| node.takes_commands(engine))).await?;
+    if let Some((node, _)) = nodes.iter().zip(answers).find(|(_, takes_commands)| !takes_commands) {
         return Err(Error::failed(format!("`{}` is not running", node.name), format!("run `rkind start {cluster}`")));
     }
-    try_join_all(nodes.iter().map(|node| node.await_boot(engine))).await?;
     Ok(nodes.into_iter().map(|node| node.name).collect())
 }
 
@@ -125,17 +124,8 @@ pub async fn images(engine: &Engine, references: &[String], nodes: &[String], pr
     let activity =
         progress.begin(format!("load {} into {} of {} nodes", sources.join(", "), stocks.len(), nodes.len()));
     let marks: Vec<&str> = needed.iter().flat_map(|local| [local.name.as_str(), local.id.as_str()]).collect();
-    let mut targets: Vec<_> = stocks.into_iter().map(|stock| (stock.node, stock.blobs)).collect();
-    if let Err(error) = transfer::from_engine(engine, &sources, &targets, &marks).await {
-        // containerd may have let go of a layer since it was asked.
-        if !matches!(error, Error::Command { .. }) {
-            return Err(error);
-        }
-        targets.iter_mut().for_each(|(_, blobs)| blobs.clear());
-        transfer::from_engine(engine, &sources, &targets, &marks).await?;
-    }
-    activity.done();
-    Ok(())
+    let stocks = stocks.into_iter().map(|stock| (stock.node, stock.blobs)).collect();
+    transfer::from_engine(engine, &sources, stocks, &marks).await.map(|()| activity.done())
 }
 
 pub async fn archive(engine: &Engine, path: &Path, nodes: &[String], progress: &Progress) -> Result<()> {
@@ -143,5 +133,7 @@ pub async fn archive(engine: &Engine, path: &Path, nodes: &[String], progress: &
     let file = tokio::fs::File::open(path).await.doing(&action)?;
     let activity = progress.begin(format!("load {} into {} nodes", path.display(), nodes.len()));
     let chunks = ReaderStream::with_capacity(file, transfer::CHUNK).map(|chunk| chunk.doing(&action));
-    transfer::whole(engine, chunks, nodes.iter().map(String::as_str), &[]).await.map(|()| activity.done())
+    transfer::whole(engine, chunks, &Vec::from_iter(nodes.iter().map(String::as_str)), &[])
+        .await
+        .map(|()| activity.done())
 }

@@ -1,9 +1,8 @@
 #!/bin/sh
 # Puts back the files that a new container lacks, and tells rkind that systemd runs.
-cd /etc/kubernetes/rkind 2>/dev/null && {
-  [ ! -e kubeadm.conf ] || cp kubeadm.conf /kind
-  cni=10-kindnet.conflist
-  [ ! -e $cni ] || [ -e /etc/cni/net.d/$cni ] || install -D -m 644 -t /etc/cni/net.d $cni
-}
+kept=/etc/kubernetes/rkind
+cni=$kept/10-kindnet.conflist
+[ -e /kind/kubeadm.conf ] || [ ! -e $cni ] || install -D -m 644 -t /etc/cni/net.d $cni
+[ ! -e $kept/kubeadm.conf ] || cp $kept/kubeadm.conf /kind
 : >/run/rkind.stamp
 echo 'rkind: booted' >/dev/console

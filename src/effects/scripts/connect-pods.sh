@@ -7,7 +7,7 @@ file=/etc/cni/net.d/10-kindnet.conflist
 # A new container starts from this copy, since a kubelet that finds no file looks again only after five seconds.
 kept=/etc/kubernetes/rkind/${file##*/}
 text=${1/\"@MTU@\"/$(</sys/class/net/eth0/mtu)}
-if [[ ! -e $file || ! -e $kept || $(<"$kept") != "$text" ]]; then
+if [[ ! -e $file || -e $kept && $(<"$kept") != "$text" ]]; then
   mkdir -p "${file%/*}"
   echo "$text" >"$file.rkind"
   mv "$file.rkind" "$file"

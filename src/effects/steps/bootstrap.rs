@@ -1,12 +1,8 @@
 //! The objects that a new cluster starts with.
 
-use std::fmt::Debug;
-
 use futures::FutureExt;
 use futures::future::try_join_all;
-use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use serde::de::DeserializeOwned;
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 
@@ -112,34 +108,21 @@ impl Stage<'_> {
     }
 
     async fn install_kube_proxy(&self, kube: &Kube, prepared: impl Future, activity: &Activity) -> Result<()> {
-        tokio::join!(self.put_kube_proxy(kube, activity), prepared).0?;
+        tokio::join!(self.phase("addon/kube-proxy", activity), prepared).0?;
         let _ = self.start_kube_proxy(kube).await;
         Ok(())
-    }
-
-    pub(super) async fn put_kube_proxy(&self, kube: &Kube, activity: &Activity) -> Result<()> {
-        self.phase("addon/kube-proxy", activity).await?;
-        // Without any request it gets the CPU last, and on a node that restarts its pods, DNS waits for all of them.
-        tune::<DaemonSet>(kube, "kube-proxy", json!({"resources": {"requests": {"cpu": "1m"}}}), activity).await
     }
 
     async fn install_dns(&self, kube: &Kube, prepared: impl Future, activity: &Activity) -> Result<()> {
         tokio::join!(self.phase("addon/coredns", activity), prepared).0?;
         // CoreDNS fails its first probe, and the next would come ten seconds later.
-        tune::<Deployment>(kube, "coredns", json!({"readinessProbe": {"periodSeconds": 1}}), activity).await
+        let probe = json!({"spec": {"template": {"spec": {"containers": [{"name": "coredns", "readinessProbe": {"periodSeconds": 1}}]}}}});
+        let (deployments, probe) = (kube.system::<Deployment>(), Patch::Strategic(probe));
+        let tune = async || {
+            existing(deployments.patch("coredns", &PatchParams::default(), &probe).await).doing("tune CoreDNS")
+        };
+        persist(activity, tune).await.map(drop)
     }
-}
-
-/// Changes an add-on's container of the same name, unless the add-on was skipped.
-async fn tune<K>(kube: &Kube, name: &str, mut container: Value, activity: &Activity) -> Result<()>
-where
-    K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + DeserializeOwned,
-{
-    container["name"] = name.into();
-    let patch = Patch::Strategic(json!({"spec": {"template": {"spec": {"containers": [container]}}}}));
-    let (api, parameters) = (kube.system::<K>(), PatchParams::default());
-    let attempt = async || existing(api.patch(name, &parameters, &patch).await).doing(format!("tune `{name}`"));
-    persist(activity, attempt).await.map(drop)
 }
 
 /// In order, since a workload that lacks its service account backs off.

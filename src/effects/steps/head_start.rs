@@ -18,7 +18,7 @@ use crate::effects::error::Doing;
 use crate::effects::progress::Activity;
 use crate::effects::retry::{expect, persist};
 use crate::effects::workload::Kube;
-use crate::model::head_start;
+use crate::model::{addons, head_start};
 
 impl Stage<'_> {
     fn has_head_start(&self) -> bool {
@@ -66,7 +66,7 @@ impl Stage<'_> {
                     .map(|object| kube.create(object)),
             )
             .await?;
-            let ranges = crate::model::addons::pod_ranges(&kube.nodes().get(first).await.doing("read the Node")?);
+            let ranges = addons::pod_ranges(&kube.nodes().get(first).await.doing("read the Node")?);
             if !ranges.is_empty() {
                 self.connect_node(first, &ranges, Vec::new()).await?;
             }
@@ -76,7 +76,8 @@ impl Stage<'_> {
 
     pub(super) async fn start_kube_proxy(&self, kube: &Kube) -> Result<()> {
         if self.has_head_start() {
-            let set = json!(kube.system::<DaemonSet>().get("kube-proxy").await.doing("read kube-proxy")?);
+            let (sets, tuning) = (kube.system::<DaemonSet>(), Patch::Strategic(addons::kube_proxy_tuning()));
+            let set = json!(sets.patch("kube-proxy", &PatchParams::default(), &tuning).await.doing("tune kube-proxy")?);
             join_all(self.desired.nodes.iter().map(|node| kube.create(head_start::pod(&set, &node.name)))).await;
         }
         Ok(())

@@ -17,7 +17,7 @@ use crate::effects::retry::{expect, persist};
 use crate::effects::workload::Kube;
 use crate::effects::{Error, Result, labels, now, random_id};
 use crate::model::inventory::Record;
-use crate::model::plan;
+use crate::model::{addons, plan};
 
 const PROXY: &str = "kube-proxy";
 /// Changing this annotation of the pod template restarts the pods.
@@ -69,7 +69,7 @@ impl Stage<'_> {
         let maps = kube.system::<ConfigMap>();
         let before =
             persist(activity, async || maps.get_opt(PROXY).await.doing("read kube-proxy's configuration")).await?;
-        self.put_kube_proxy(kube, activity).await?;
+        self.phase("addon/kube-proxy", activity).await?;
         match (roll(kube, activity).await, before) {
             (Err(cause @ Error::Crashing { .. }), Some(before)) => {
                 let restore = Patch::Merge(json!({"data": before.data}));
@@ -90,7 +90,9 @@ impl Stage<'_> {
 async fn roll(kube: &Kube, activity: &Activity) -> Result<()> {
     activity.passing_detail("restarting kube-proxy");
     let (sets, pods, mark) = (kube.system::<DaemonSet>(), kube.system::<Pod>(), random_id());
-    let restart = Patch::Merge(json!({"spec": {"template": {"metadata": {"annotations": {ROLL: mark}}}}}));
+    let mut restart = addons::kube_proxy_tuning();
+    restart["spec"]["template"]["metadata"] = json!({"annotations": {ROLL: mark}});
+    let restart = Patch::Strategic(restart);
     persist(activity, async || sets.patch(PROXY, &PatchParams::default(), &restart).await.doing("restart kube-proxy"))
         .await?;
     let attempt = async || {

@@ -1,12 +1,13 @@
 //! The objects that give a resource an engine in a pod of its own.
 
 mod ranges;
+mod waiting;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 pub use self::ranges::Ranges;
+pub use self::waiting::{Waiting, obstacle};
 use super::api::{Cluster, ClusterSpec, EnginePod, NodeEntry, Role, TargetedJsonPatch};
 use super::kubeadm::CLUSTER;
 use super::quantity;
@@ -167,28 +168,4 @@ fn requests(spec: &ClusterSpec) -> Value {
             count * resources.memory.as_ref().and_then(quantity::bytes).map_or(memory, |bytes| bytes.div_ceil(1 << 20));
     }
     json!({"cpu": format!("{millis}m"), "memory": format!("{mebibytes}Mi")})
-}
-
-/// Why the pod does not serve yet, as a condition's reason and message.
-pub fn obstacle(pod: &Pod) -> Option<(&'static str, String)> {
-    let (name, status) = (pod.name_any(), pod.status.clone().unwrap_or_default());
-    let condition = |kind| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
-    let starting = |detail: &str| Some(("EngineStarting", format!("the engine's pod `{name}` {detail}")));
-    if pod.metadata.deletion_timestamp.is_some() {
-        return starting("is being replaced");
-    }
-    if let Some(refusal) = condition("PodScheduled").filter(|scheduled| scheduled.status == "False") {
-        let why = refusal.message.as_deref().unwrap_or_default();
-        return Some(("Unschedulable", format!("the engine's pod `{name}` cannot be scheduled: {why}")));
-    }
-    if condition("Ready").is_some_and(|ready| ready.status == "True") {
-        return None;
-    }
-    let container = status.container_statuses.iter().flatten().next();
-    let exit = container.and_then(|container| container.last_state.as_ref()?.terminated.as_ref()?.message.as_ref());
-    let waiting = container.and_then(|container| container.state.as_ref()?.waiting.as_ref()?.message.as_ref());
-    match exit.and_then(|log| log.lines().last()).or(waiting.map(String::as_str)) {
-        Some(why) => starting(&format!("does not start: {why}")),
-        None => starting("is starting"),
-    }
 }

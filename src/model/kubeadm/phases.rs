@@ -33,7 +33,9 @@ pub fn configuration(
     let mut cluster = documents.of(CLUSTER).clone();
     tune(&mut cluster, sole_control_plane);
     if let Some(peers) = etcd.filter(|_| !has_external_etcd(documents)) {
-        let is_set = |flag| argument(&cluster["etcd"]["local"]["extraArgs"], flag).is_some();
+        // As a flag, or as a variable, beside which etcd refuses the flag.
+        let settings = cluster["etcd"].to_string().to_lowercase().replace('_', "-");
+        let is_set = |flag| settings.contains(flag);
         // A lone member waits out an election at every start, though it has nobody to hear from.
         if sole_control_plane && !is_set("election-timeout") && !is_set("heartbeat-interval") {
             let flags = json!({"election-timeout": "200", "heartbeat-interval": "40"});

@@ -4,7 +4,6 @@
 //! does the same against predicted effects, which is what `diff` prints.
 
 mod blocked;
-mod contents;
 mod forecast;
 pub mod quorum;
 mod rules;

@@ -1,9 +1,9 @@
 //! The rules for what a cluster comes with: registries, images and manifests.
 
-use super::rules::{Planner, Verdict, stage};
-use super::{Blocked, Step};
+use super::{Planner, Verdict, stage};
 use crate::model::inventory::State;
 use crate::model::objects::Ledger;
+use crate::model::plan::{Blocked, Step};
 
 impl Planner<'_> {
     pub(super) fn serve(&self) -> Verdict {
