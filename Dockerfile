@@ -1,14 +1,14 @@
 # The operator's image: one static binary.
-FROM docker.io/library/rust:1-alpine AS build
-RUN apk add --no-cache build-base
+FROM docker.io/library/rust:1 AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked
+# With a target named, the flag does not reach the macros, which cannot be static.
+RUN RUSTFLAGS=-Ctarget-feature=+crt-static cargo install --locked --path . --root /out --target host-tuple
 
 # A release replaces this stage with its own binaries.
 FROM scratch AS binaries
 ARG TARGETARCH
-COPY --from=build /src/target/release/rkind /$TARGETARCH/
+COPY --from=build /out/bin/rkind /$TARGETARCH/
 
 FROM scratch
 ARG TARGETARCH

@@ -620,6 +620,8 @@ spec:
                 nullable: true
                 type: integer
             type: object
+            default:
+              observedGeneration: -1
         required:
         - spec
         title: Cluster

@@ -118,6 +118,9 @@ pub struct Input {
     /// The image of every node, in place of the file's
     #[arg(long)]
     pub image: Option<String>,
+    /// Of a kind config, only the first document counts, as in kind.
+    #[arg(skip)]
+    pub as_in_kind: bool,
 }
 
 #[derive(Clone, Debug, Args)]

@@ -64,8 +64,16 @@ impl App {
         for path in input.paths.iter().map(|path| files(path)).collect::<Result<Vec<_>>>()?.concat() {
             let shown = if path == Path::new(STDIN) { "<stdin>".into() } else { path.display().to_string() };
             let bytes = read(&path).with_context(|| format!("cannot read `{shown}`"))?;
-            let reading = manifest::read(&Source::decode(&shown, &bytes).map_err(|why| anyhow!(why))?, &overrides);
+            let mut reading = manifest::read(&Source::decode(&shown, &bytes).map_err(|why| anyhow!(why))?, &overrides);
             diagnostics.extend(reading.diagnostics);
+            if let [(first, _), _, ..] = &reading.clusters[..]
+                && input.as_in_kind
+                && first.dialect == Dialect::KindConfig
+            {
+                self.console
+                    .warning(&format!("only the first cluster of `{shown}` is read; `rkind apply` makes them all"));
+                reading.clusters.truncate(1);
+            }
             for (request, origin) in reading.clusters {
                 if let Some(earlier) = clusters.iter().find(|earlier| earlier.request.name == request.name) {
                     let message = format!("`{}` also describes the cluster `{}`", earlier.origin.path(), request.name);

@@ -26,7 +26,7 @@ impl App {
     ) -> Result<(Request, Option<Origin>)> {
         let (name, image) = (name.map(str::to_owned), image.filter(|image| !image.is_empty()).map(str::to_owned));
         if let Some(path) = path {
-            let loaded = self.load_one(&Input { paths: vec![path], name, image })?;
+            let loaded = self.load_one(&Input { paths: vec![path], name, image, as_in_kind: true })?;
             return Ok((loaded.request, Some(loaded.origin)));
         }
         let mut request = Request {

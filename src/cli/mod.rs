@@ -6,6 +6,7 @@ mod console;
 mod diff;
 mod doctor;
 mod get;
+mod grammar;
 mod input;
 mod lifecycle;
 mod offline;
@@ -47,7 +48,9 @@ pub fn main() -> ExitCode {
     let as_kind = std::env::args_os()
         .next()
         .is_some_and(|path| std::path::Path::new(&path).file_stem().is_some_and(|name| name == "kind"));
-    let cli = match command(as_kind).try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)) {
+    let command = command(as_kind);
+    let words = grammar::normalise(&command, std::env::args_os());
+    let cli = match command.try_get_matches_from(words).and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use bollard::models::ContainerSummary;
+use bollard::models::{ContainerSummary, HostConfig};
 use futures::future::try_join_all;
 
-use super::engine::{Engine, container_name};
+use super::engine::{Engine, container_name, found};
 use super::labels::{self, Purpose};
-use super::node::Node;
+use super::node::{Node, RECORD_MOUNT};
 use super::progress::Progress;
 use super::workload::Server;
-use super::{Error, Result, lease, network, observe};
+use super::{Error, Result, lease, network, observe, volumes};
 use crate::model::api::Role;
-use crate::model::inventory::State;
+use crate::model::inventory::{Inventory, Record, State};
 use crate::model::kubeconfig::Credentials;
 use crate::model::manifest::Request;
 use crate::model::names;
@@ -114,10 +114,28 @@ pub async fn list(engine: &Engine) -> Result<Vec<Summary>> {
 /// The clusters that were last applied under the name `set`.
 pub async fn in_set(engine: &Engine, set: &str) -> Result<Vec<String>> {
     let is_member = async |summary: Summary| {
-        let record = observe::record(engine, &observe::objects(engine, &summary.name).await?).await?;
-        Ok::<_, Error>(record.is_some_and(|record| record.request.set.as_deref() == Some(set)).then_some(summary.name))
+        let inventory = observe::objects(engine, &summary.name).await?;
+        let own = match inventory.scratch {
+            Some(_) => inventory.identity.and_then(|identity| identity.set),
+            None => stored_record(engine, &summary.name, &inventory).await?.and_then(|record| record.request.set),
+        };
+        Ok::<_, Error>((own.as_deref() == Some(set)).then_some(summary.name))
     };
     Ok(try_join_all(list(engine).await?.into_iter().map(is_member)).await?.into_iter().flatten().collect())
+}
+
+/// Without a node's container to read it through, a helper mounts its volume.
+async fn stored_record(engine: &Engine, cluster: &str, inventory: &Inventory) -> Result<Option<Record>> {
+    let is_bare = inventory.has_record_volume && inventory.nodes.values().all(|node| node.container.is_none());
+    let Some(node) = inventory.nodes.values().next().filter(|_| is_bare && inventory.scratch.is_none()) else {
+        return observe::record(engine, inventory).await;
+    };
+    let volume = volumes::name(Purpose::Record, cluster, None, inventory.generation);
+    let binds = Some(vec![engine.volume_bind(&volume, RECORD_MOUNT, &["ro"])]);
+    let reader = engine.helper(cluster, &node.birth.image.id, &["true"], HostConfig { binds, ..Default::default() });
+    // The image may be gone too.
+    let Some(reader) = found(reader.await)? else { return Ok(None) };
+    observe::record_in(engine, &reader.name).await
 }
 
 pub fn unknown(cluster: &str) -> Error {
@@ -130,14 +148,15 @@ pub async fn recorded(engine: &Engine, cluster: &str) -> Result<Request> {
     if inventory.is_empty() {
         return Err(unknown(cluster));
     }
-    let why = if inventory.foreign { "kind made it" } else { "it is half made, or has no container left" };
+    let why =
+        if inventory.foreign { "kind made it" } else { "it is half made, or its containers and its image are gone" };
     let missing = || {
         Error::failed(
             format!("the cluster `{cluster}` has no recorded spec: {why}"),
             "apply its manifest, or delete it",
         )
     };
-    Ok(observe::record(engine, &inventory).await?.ok_or_else(missing)?.request)
+    Ok(stored_record(engine, cluster, &inventory).await?.ok_or_else(missing)?.request)
 }
 
 /// Removes all that there is of a cluster, and returns its containers' names. `owner` must be who made it.

@@ -73,6 +73,8 @@ async fn pod_logs(engine: &Engine, node: &str, folder: &Path) -> Result<()> {
         |path: &str| Path::new(path).components().all(|part| matches!(part, std::path::Component::Normal(_)));
     let (files, links) = engine.read_tree(node, "/var/log").await?;
     let copies = links.iter().filter_map(|(path, target)| Some((path, files.get(target.strip_prefix("/var/log/")?)?)));
-    let mut wanted = files.iter().chain(copies).filter(|(path, _)| is_inside(path) && !path.starts_with("journal/"));
+    // Only text can be searched for secrets.
+    let is_text = |path: &str| !path.starts_with("journal/") && !path.ends_with(".gz");
+    let mut wanted = files.iter().chain(copies).filter(|(path, _)| is_inside(path) && is_text(path));
     wanted.try_for_each(|(path, text)| save(&folder.join(path), text))
 }

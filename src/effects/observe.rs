@@ -167,7 +167,11 @@ pub(super) async fn record(engine: &Engine, inventory: &Inventory) -> Result<Opt
     let holder =
         inventory.nodes.iter().rfind(|(_, node)| node.container.is_some()).filter(|_| inventory.scratch.is_none());
     let Some((holder, _)) = holder else { return Ok(None) };
-    Ok(engine.read_file(holder, node::RECORD).await?.and_then(|text| serde_json::from_str(&text).ok()))
+    record_in(engine, holder).await
+}
+
+pub(super) async fn record_in(engine: &Engine, container: &str) -> Result<Option<inventory::Record>> {
+    Ok(engine.read_file(container, node::RECORD).await?.and_then(|text| serde_json::from_str(&text).ok()))
 }
 
 async fn read_node(engine: &Engine, node: &mut inventory::Node, is_new: bool) -> Result<Option<Authority>> {
@@ -270,10 +274,10 @@ pub(super) async fn members(engine: &Engine, inventory: &Inventory) -> Option<Ve
     Some(members)
 }
 
-/// Finds the nodes that lack one of the request's `images`.
+/// Finds the nodes that lack one of the request's `images`. A start or a restore keeps those that the nodes have.
 pub async fn loaded_images(engine: &Engine, request: &Request, inventory: &mut Inventory) -> Result<()> {
     let nodes: Vec<String> = inventory.nodes.keys().filter(|name| inventory.is_up(name)).cloned().collect();
-    if !request.spec.images.is_empty() {
+    if !request.spec.images.is_empty() && !request.is_recorded {
         try_join_all(nodes.iter().map(async |name| Node { engine, name }.await_boot().await)).await?;
         inventory.lacking_images = load::lacking(engine, &request.spec.images, &nodes).await?.into_iter().collect();
     }

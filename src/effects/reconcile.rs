@@ -1,5 +1,6 @@
 //! The loop: observe, plan, run one stage, and again, until the plan is empty and the cluster is Ready.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -151,6 +152,8 @@ impl<'a> Run<'a> {
 
     async fn converge(mut self, options: &Options, progress: &Progress) -> Result<Outcome> {
         let (mut done, mut is_checked) = (Vec::<Vec<Step>>::new(), false);
+        // An upgrade through several minors takes the same steps for each.
+        let mut tries = HashMap::<String, u32>::new();
         loop {
             let mut assessment = self.assess().await?;
             let Assessment { observation, desired, plan, .. } = &assessment;
@@ -193,7 +196,9 @@ impl<'a> Run<'a> {
                     progress.report(Event::Note(format!("`{name}` has no container, and returns from its volumes")))
                 });
             }
-            if !matches!(steps[0], Step::Await(_)) && done.iter().filter(|earlier| *earlier == steps).count() >= 5 {
+            let tries = tries.entry(format!("{} {steps:?}", desired.first().image.reference)).or_default();
+            *tries += 1;
+            if !matches!(steps[0], Step::Await(_)) && *tries > 5 {
                 return Err(Error::failed(
                     format!("something keeps undoing the step `{}`", steps[0]),
                     "stop what else changes this cluster, and apply again",

@@ -102,7 +102,19 @@ impl Desired {
             let (node, settings) = builder.node(name, image, facts, nodes.is_empty());
             match nodes.first() {
                 None => derived = settings.status(&node.image.version),
-                Some(first) => builder.check_skew(name, &node.image.version, &first.image.version),
+                Some(first) => {
+                    // On the way through several minors, a node that stays behind must suit the last of them too.
+                    let is_pinned = |entry: usize| request.spec.entries()[entry].image.is_some();
+                    let last =
+                        request.spec.version.as_ref().and_then(|version| version.parse::<Version>().ok()).filter(
+                            |last| {
+                                is_pinned(node.entry)
+                                    && !is_pinned(first.entry)
+                                    && last.minor() > first.image.version.minor()
+                            },
+                        );
+                    builder.check_skew(name, &node.image.version, last.as_ref().unwrap_or(&first.image.version));
+                }
             }
             nodes.push(node);
         }

@@ -53,6 +53,8 @@ pub struct Identity {
     pub owner: Option<String>,
     /// The run that made it.
     pub founded_by: String,
+    /// The set that it was made in, which counts until it has a record.
+    pub set: Option<String>,
 }
 
 /// What was last applied to the cluster as a whole.

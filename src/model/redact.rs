@@ -9,7 +9,7 @@ use regex::Regex;
 const PATTERNS: [&str; 4] = [
     // A log may have been cut off within a key.
     r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?:.*?-----END [A-Z ]*PRIVATE KEY-----|[^\n]*(?:\n\S+)*)",
-    r#"(://[^/:@\s"]+:)[^/\s"]+(@)"#,
+    r#"((?:://|(?i:_proxy)=)[^/:@\s"]+:)[^/\s"]+(@)"#,
     r#"(?i)((?:password|identitytoken|\bauth|authorization|client-key-data)\\*"?(?::| ?=) ?\[?\\*"?(?:basic |bearer )?)[^\s"\\,}\]]+"#,
     r"(\b[a-z0-9]{6}\.)[a-f0-9]{16}\b",
 ];

@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Context;
+use super::pacing::Pacing;
 use crate::effects::engine::{ClientKeys, Engine};
 use crate::effects::{Error, Result, now};
 use crate::model::api::Cluster;
@@ -24,6 +25,8 @@ pub struct Engines {
     /// Of the resources that choose their own.
     own: Mutex<HashMap<ObjectRef<Cluster>, Connection>>,
     wake: UnboundedSender<ObjectRef<Cluster>>,
+    /// An engine's return ends the pauses that its absence caused.
+    pacing: Arc<Pacing>,
 }
 
 struct Connection {
@@ -43,8 +46,8 @@ pub fn keys_in(secret: Secret) -> Result<ClientKeys> {
 }
 
 impl Engines {
-    pub fn new(wake: UnboundedSender<ObjectRef<Cluster>>) -> Self {
-        Self { default: OnceCell::new(), own: Mutex::default(), wake }
+    pub fn new(wake: UnboundedSender<ObjectRef<Cluster>>, pacing: Arc<Pacing>) -> Self {
+        Self { default: OnceCell::new(), own: Mutex::default(), wake, pacing }
     }
 
     pub async fn default(&self) -> Result<Engine> {
@@ -66,15 +69,10 @@ impl Engines {
             return Ok(known.engine.clone());
         }
         let engine = Engine::connect_with_keys(url, &keys).await?;
-        let (followed, cluster, wake, woken) =
-            (engine.clone(), cluster.to_owned(), self.wake.clone(), reference.clone());
+        let (followed, wake, pacing) = (engine.clone(), self.wake.clone(), self.pacing.clone());
+        let resources = vec![(reference.clone(), cluster.to_owned())];
         let follower = tokio::spawn(async move {
-            let wake = |disturbed: Option<&str>| {
-                if disturbed.is_none_or(|name| name == cluster) {
-                    let _ = wake.unbounded_send(woken.clone());
-                }
-            };
-            follow(|| std::future::ready(Ok(followed.clone())), wake, |_| {}).await
+            follow(|| std::future::ready(Ok(followed.clone())), || resources.clone(), &wake, &pacing, |_| {}).await
         });
         let connection = Connection {
             url: url.to_owned(),
@@ -92,24 +90,28 @@ impl Engines {
 }
 
 pub async fn follow_default(context: Arc<Context>) {
-    let wake = |disturbed: Option<&str>| {
-        let is_meant = |resource: &Arc<Cluster>| {
-            resource.spec.engine == Default::default()
-                && disturbed.is_none_or(|name| context.permissions.cluster_name(resource) == name)
-        };
-        for resource in context.store.state().into_iter().filter(is_meant) {
-            let _ = context.engines.wake.unbounded_send(ObjectRef::from_obj(&*resource));
-        }
+    let resources = || {
+        let all = context.store.state().into_iter().filter(|resource| resource.spec.engine == Default::default());
+        all.map(|resource| (ObjectRef::from_obj(&*resource), context.permissions.cluster_name(&resource))).collect()
     };
-    follow(|| context.engines.default(), wake, |is_up| context.metrics.set_engine_up(is_up)).await
+    let (engines, set_up) = (&context.engines, |is_up| context.metrics.set_engine_up(is_up));
+    follow(|| engines.default(), resources, &engines.wake, &engines.pacing, set_up).await
 }
 
-/// Names each cluster whose nodes have stopped or gone; and none, meaning all, after a gap in the events.
+/// Wakes each resource whose nodes have stopped or gone, and all of them after a gap in the events. `resources` lists
+/// those on the engine, with their clusters' names.
 async fn follow<F: Future<Output = Result<Engine>>>(
     connect: impl Fn() -> F,
-    wake: impl Fn(Option<&str>),
+    resources: impl Fn() -> Vec<(ObjectRef<Cluster>, String)>,
+    wake: &UnboundedSender<ObjectRef<Cluster>>,
+    pacing: &Pacing,
     set_up: impl Fn(bool),
 ) {
+    let wake = |disturbed: Option<&str>| {
+        for (resource, _) in resources().into_iter().filter(|(_, own)| disturbed.is_none_or(|name| name == own)) {
+            let _ = wake.unbounded_send(resource);
+        }
+    };
     let (mut since, mut pause) = (now(), Duration::ZERO);
     loop {
         let listen = async {
@@ -118,6 +120,7 @@ async fn follow<F: Future<Output = Result<Engine>>>(
             let mut events = std::pin::pin!(engine.disturbances(since));
             set_up(true);
             if !std::mem::take(&mut pause).is_zero() {
+                resources().iter().for_each(|(_, cluster)| pacing.end_pause(cluster));
                 wake(None);
             }
             while let Some(cluster) = events.next().await.transpose()? {

@@ -53,7 +53,7 @@ struct Context {
     store: Store<Cluster>,
     recorder: Recorder,
     metrics: Arc<Metrics>,
-    pacing: Pacing,
+    pacing: Arc<Pacing>,
     engines: Arc<Engines>,
     engine_pods: Settings,
     /// The engine network of the management cluster's own nodes, if they are on the default engine.
@@ -118,7 +118,8 @@ fn revision(resource: &Cluster) -> Option<u64> {
 async fn control(client: Client, config: &Config, metrics: Arc<Metrics>) {
     let (store, writer) = reflector::store();
     let (wake, woken) = futures::channel::mpsc::unbounded();
-    let engines = Arc::new(Engines::new(wake));
+    let pacing = Arc::new(Pacing::new(config.concurrent_creates));
+    let engines = Arc::new(Engines::new(wake, pacing.clone()));
     let disconnect = {
         let engines = engines.clone();
         move |event: &watcher::Event<Cluster>| {
@@ -140,7 +141,7 @@ async fn control(client: Client, config: &Config, metrics: Arc<Metrics>) {
         permissions: config.permissions.clone(),
         store: store.clone(),
         metrics,
-        pacing: Pacing::new(config.concurrent_creates),
+        pacing,
         engines,
         engine_pods: config.engine_pods.clone(),
         home_network: OnceCell::new(),

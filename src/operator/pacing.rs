@@ -68,7 +68,7 @@ impl Pacing {
         pause
     }
 
-    pub fn succeeded(&self, cluster: &str) {
+    pub fn end_pause(&self, cluster: &str) {
         self.failures().remove(cluster);
     }
 }
@@ -95,6 +95,16 @@ mod tests {
         let waiter = |is_new| pacing.in_turn(is_new, async |_| began.elapsed().as_secs());
         let ((), create, running) = tokio::join!(biased; long, waiter(true), waiter(false));
         (create, running)
+    }
+
+    #[test]
+    fn the_pause_doubles_up_to_a_limit_until_an_edit_or_a_success() {
+        let pacing = Pacing::new(1);
+        let pauses = [1, 1, 1, 1, 1, 1, 1, 2, 2].map(|revision| pacing.failed("dev", Some(revision)).as_secs());
+        assert_eq!(pauses, [5, 10, 20, 40, 80, 160, 300, 5, 10]);
+        assert_eq!([2, 3].map(|revision| pacing.pause_left("dev", Some(revision)).is_some()), [true, false]);
+        pacing.end_pause("dev");
+        assert_eq!(pacing.pause_left("dev", Some(2)), None);
     }
 
     #[tokio::test(start_paused = true)]

@@ -102,7 +102,11 @@ impl Pass<'_> {
 
     async fn apply(&self) -> Result<()> {
         let mut request = self.owned.context.permissions.admit(self.owned.resource).map_err(Error::Invalid)?;
-        request.supplies = Some(super::supplies::fetch(self.owned).await?);
+        let supplies = super::supplies::fetch(self.owned).await;
+        if supplies.is_err() {
+            self.keep_running().await?;
+        }
+        request.supplies = Some(supplies?);
         let (engine, is_outdated) = &match &self.layout {
             Some(layout) => {
                 let Serving { keys, is_outdated } = engine_pod::keep(self.owned, layout, &mut request.spec).await?;

@@ -53,7 +53,7 @@ pub async fn run(resource: Arc<Cluster>, context: Arc<Context>) -> Action {
     };
     match finalizer(&owned.api(), FINALIZER, resource.clone(), handle).await {
         Ok(action) => {
-            context.pacing.succeeded(&name);
+            context.pacing.end_pause(&name);
             context.metrics.count_pass("success", began.elapsed());
             action
         }

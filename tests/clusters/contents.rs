@@ -39,6 +39,11 @@ fn manifests_are_applied_in_order_kept_and_pruned() {
         "f.yaml",
         json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "coredns", "namespace": "kube-system"}}),
     );
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});
+    write(
+        "g.yaml",
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "orders"}, "spec": claim}),
+    );
     cluster.change(&spec);
     assert_eq!(cluster.object("-n shop deployment web")["status"]["readyReplicas"], 1);
 
@@ -63,6 +68,7 @@ fn manifests_are_applied_in_order_kept_and_pruned() {
     cluster.try_apply(&json!({}), "").fails_with(&[
         "the Namespace `stray/shop`",
         "`widgets.example.com`",
+        "orders`",
         "--allow-data-loss",
     ]);
     cluster.try_apply(&json!({}), "--allow-data-loss").ok();
@@ -122,8 +128,10 @@ fn kill_once_there_is(cluster: &Cluster, line: &str, volume: &str) {
 fn a_snapshot_puts_everything_back_over_the_cluster_and_after_its_deletion() {
     let before = engine_objects();
     let mapping = json!({"containerPort": 80, "hostPort": free_port(), "listenAddress": "127.0.0.1"});
-    let with = |workers| json!({"nodes": [{"extraPortMappings": [mapping]}, {"role": "worker", "replicas": workers}]});
-    let cluster = Cluster::running("snap", &with(1));
+    let cluster = Cluster::named("snap");
+    let image = cluster.import_image("1", &[(cluster.path("kubeconfig"), "/file".into())], "/none");
+    let with = |workers| json!({"images": [image], "nodes": [{"extraPortMappings": [mapping]}, {"role": "worker", "replicas": workers}]});
+    cluster.change(&with(1));
     cluster.store_data("@-worker");
     cluster.kubectl("create namespace precious").ok();
     // A file that is a folder's overlay mark, as containerd's layers have them.
@@ -138,6 +146,7 @@ fn a_snapshot_puts_everything_back_over_the_cluster_and_after_its_deletion() {
     let is_as_saved = || {
         cluster.assert_data();
         cluster.kubectl("get namespace precious").ok();
+        assert!(cluster.engine(&format!("exec @-worker ctr -n k8s.io images check name=={image}")).ends_with("true"));
         assert_eq!(cluster.nodes(), ["control-plane", "worker"]);
         assert_eq!(
             cluster
@@ -160,6 +169,10 @@ fn a_snapshot_puts_everything_back_over_the_cluster_and_after_its_deletion() {
 
     let endpoint = cluster.kubectl("config view --minify -o jsonpath={..server}").ok();
     cluster.rkind("delete cluster @").ok();
+    // The snapshot needs the cache, and has the image.
+    cluster.rkind("cache prune").ok();
+    assert!(cluster.rkind("cache list").ok().contains(&cluster.expand("@/good")));
+    engine(&format!("rmi {image}")).ok();
     let _squatters = [endpoint.replace("https://", ""), format!("127.0.0.1:{}", mapping["hostPort"])]
         .map(|address| std::net::TcpListener::bind(address).unwrap());
     let _neighbour = Cluster::running("neighbour", &json!({}));

@@ -35,7 +35,11 @@ fn one_node() {
         if std::env::var_os("RKIND_LAB").is_some() {
             cluster.kubectl("exec deploy/keeper -- test -e /upper -a -e /bin/sh -a ! -e /bin/vi").ok();
         }
+        cluster.rkind("cache prune").ok();
         assert!(cluster.rkind("cache list").ok().contains(&cluster.name));
+        let cached =
+            cluster.engine("exec @-control-plane -- ! touch /kind/cache/a && tar -tf /kind/cache/rkind/var.tar");
+        assert!(cached.contains("containerd") && !cached.contains("pki") && !cached.contains("etcd"), "{cached}");
         assert!(cluster.rkind("doctor").ok().contains("ok      cgroup controllers"));
         // kubeadm's own commands still understand the node.
         cluster.engine("exec @-control-plane kubeadm token create --print-join-command");
@@ -95,7 +99,11 @@ fn without_a_cni_it_returns_and_says_what_is_left() {
         "kind: ClusterConfiguration\ncontrollerManager: {extraArgs: {port: '0'}}",
     ];
     let networking = json!({"disableDefaultCNI": true, "kubeProxyMode": "none"});
-    let ran = cluster.try_apply(&json!({"networking": networking, "kubeadmConfigPatches": patches}), "");
+    // With a mount below `/var`, the node does without the cache.
+    let nodes = json!([{"extraMounts": [{"hostPath": cluster.folder.path(), "containerPath": "/var/lib/own"}]}]);
+    let ran =
+        cluster.try_apply(&json!({"networking": networking, "kubeadmConfigPatches": patches, "nodes": nodes}), "");
+    cluster.engine("exec @-control-plane test ! -e /kind/cache");
     assert_eq!(
         ["a patch sets `maxPod`", "the flag `port`"].map(|words| ran.stderr.matches(words).count()),
         [1, 1],

@@ -72,3 +72,12 @@ fn a_cluster_of_kinds_is_listed_and_deleted_but_not_changed() {
     cluster.rkind("delete cluster @").ok();
     cluster.assert_gone();
 }
+
+#[test]
+fn a_later_format_is_refused() {
+    let cluster = Cluster::named("later");
+    cluster.engine("volume create --label rkind.dev/cluster=@ --label rkind.dev/format=2 @");
+    let refusal = cluster.try_apply(&json!({}), "--allow-data-loss");
+    cluster.engine("volume rm @");
+    refusal.fails_with(&["they have format 2", "or a later one"]);
+}

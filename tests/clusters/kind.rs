@@ -8,25 +8,31 @@ use serde_json::json;
 use crate::support::{Cluster, binary, engine, node_image, run};
 
 /// The calls of Tilt, Skaffold, ctlptl, e2e-framework and kind-action, and their mistakes.
-const SCRIPT: [&str; 22] = [
+const SCRIPT: [&str; 28] = [
     "get nodes --name @",
     "get kubeconfig --name @",
     "load docker-image APP --name @",
     "create",
     "create cluster --no-such-flag",
-    "create cluster --name=@ --wait=60s --image=IMAGE --config=kind.yaml --kubeconfig=kubeconfig --verbosity=1",
-    "create cluster --name @ --image IMAGE",
+    "create cluster --name=@ --wait=60s --image=IMAGE --config - --retain=false --kubeconfig=kubeconfig --verbosity=1",
+    "create cluster --name @ --image IMAGE --config=kind.yaml",
     "get clusters",
     "get nodes -n @",
     "get kubeconfig --name @",
+    "get nodes -A",
+    "get kubeconfig --name @ --internal=true",
+    "export kubeconfig --name @ --internal",
     "export kubeconfig --name @",
+    "load --name @ docker-image --nodes @-worker APP",
+    "load docker-image APP --name @",
+    "export logs logs --name @",
     "load docker-image --name @ absent:1",
     "load docker-image --name @ --nodes nobody APP",
     "load docker-image --name @ APP",
     "load image-archive --name @ app.tar",
     "load image-archive --name @ absent.tar",
     "export logs logs --name absent",
-    "delete cluster --name @",
+    "delete clusters @",
     "delete cluster --name @",
     "delete clusters @",
     "delete clusters",
@@ -61,12 +67,16 @@ fn comparable(stdout: &str) -> BTreeSet<String> {
 #[ignore = "compares with the lab's kind"]
 fn a_script_gets_the_same_output_and_exit_codes_as_from_kind() {
     let (cluster, image) = prepare("script");
+    let config = std::fs::read_to_string(cluster.path("kind.yaml")).unwrap();
     let transcript = |program: &Path| {
         let call = |line: &str| {
+            let stdin = if line.contains("--config -") { config.as_str() } else { "" };
             let ran =
-                run(&mut cluster.program(program, &line.replace("IMAGE", &node_image()).replace("APP", &image)), "");
+                run(&mut cluster.program(program, &line.replace("IMAGE", &node_image()).replace("APP", &image)), stdin);
+            // kind collects the logs, and then fails for want of the `crictl` that the lab's image lacks.
+            let code = if ran.stderr.contains("crictl images") { Some(0) } else { ran.code };
             // Only kind prints its usage there.
-            (line.to_owned(), ran.code, if ran.code == Some(0) { comparable(&ran.stdout) } else { BTreeSet::new() })
+            (line.to_owned(), code, if code == Some(0) { comparable(&ran.stdout) } else { BTreeSet::new() })
         };
         SCRIPT.map(call)
     };
@@ -85,7 +95,8 @@ fn each_tool_lists_loads_into_and_deletes_the_others_clusters() {
     let create = format!("create cluster --name @ --image {}", node_image());
     let has_image = || cluster.engine("exec @-control-plane ctr -n k8s.io images list -q").contains(&image);
     kind(&create);
-    cluster.rkind(&format!("load docker-image {image} -n @")).ok();
+    assert!(cluster.rkind("get clusters -o name").ok().lines().any(|line| line == cluster.name));
+    run(cluster.command(&format!("load docker-image {image}")).env("KIND_CLUSTER_NAME", &cluster.name), "").ok();
     cluster.rkind("export kubeconfig @").ok();
     assert!(has_image() && cluster.nodes() == ["control-plane"]);
     cluster.rkind("delete cluster @").ok();
@@ -103,6 +114,9 @@ fn each_tool_lists_loads_into_and_deletes_the_others_clusters() {
     kind("delete cluster -n @");
     cluster.rkind(&create).ok();
     cluster.kubectl("get configmap kept").fails_with(&["not found"]);
+    kind("delete cluster -n @");
+    cluster.rkind("delete cluster @").ok();
+    assert_eq!(cluster.engine("volume ls -q --filter label=rkind.dev/cluster=@"), "");
 }
 
 #[test]
@@ -113,6 +127,8 @@ fn a_failed_create_is_cleaned_up_unless_it_is_retained() {
     cluster.assert_gone();
     cluster.rkind(&format!("{create} --retain")).fails_with(&["timed out"]);
     assert_eq!(cluster.rkind("get nodes @ -o name").ok(), cluster.expand("@-control-plane"));
+    cluster.rkind("export logs out -n @").ok();
+    assert!(cluster.path("out").join(cluster.expand("@-control-plane/kubelet.log")).exists());
     cluster.rkind("delete cluster @").ok();
 
     // A cluster that lacks only its entry in the kubeconfig stays.
@@ -145,6 +161,15 @@ fn a_folder_is_applied_as_a_set_and_pruned_within_it() {
     kept.rkind("apply -f clusters --set @ --prune").fails_with(&["error:"]);
     assert_eq!(present(), [true, true, true]);
     std::fs::remove_file(folder.join(gone.expand("@.yaml"))).unwrap();
+    // One member has lost its container, and a stopped one moves to another set.
+    gone.engine("rm -f @-control-plane");
+    other.try_apply(&json!({}), &kept.expand("--set @")).ok();
+    other.rkind("stop @").ok();
+    other.try_apply(&json!({"stopped": true}), "--set @").ok();
+    let half = Cluster::named("half");
+    half.write(&json!({}));
+    crate::survive::interrupt(&half, &kept.expand("apply -f cluster.yaml --set @"), "provision", "-INT");
     kept.rkind("apply -f clusters --set @ --prune").ok();
     assert_eq!(present(), [true, false, true]);
+    [&gone, &half].iter().for_each(|cluster| cluster.assert_gone());
 }

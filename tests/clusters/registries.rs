@@ -104,6 +104,12 @@ fn pods_pull_from_the_local_registry_a_private_mirror_and_a_cache() {
     let caches = user.rkind("cache list").ok();
     let volume = caches.lines().find(|line| line.contains(&host)).unwrap().split(' ').next().unwrap().to_owned();
     drop(user);
+    cluster.change(&json!({}));
+    assert_eq!(
+        cluster.engine("ps -a --filter label=rkind.dev/cluster=@ --format {{.Names}}"),
+        cluster.expand("@-control-plane")
+    );
+    cluster.kubectl("-n kube-public get configmap local-registry-hosting").fails_with(&["not found"]);
     cluster.rkind("delete cluster @").ok();
     cluster.engine(&format!("volume rm {volume}"));
     cluster.assert_gone();

@@ -43,6 +43,7 @@ fn the_next_run_finishes_what_a_signal_cut_short() {
 fn clusters_are_created_at_once_and_runs_on_one_take_turns() {
     let clusters = ["a", "b", "c"].map(Cluster::named);
     clusters.iter().for_each(|cluster| cluster.write(&json!({})));
+    clusters[0].rkind("cache prune").ok();
     let logs = std::thread::scope(|scope| {
         let runs = [0, 1, 2, 0]
             .map(|index| &clusters[index])
@@ -51,6 +52,7 @@ fn clusters_are_created_at_once_and_runs_on_one_take_turns() {
     });
     assert!(logs.iter().all(|ran| ran.code == Some(0)), "{logs:#?}");
     assert_eq!(logs.iter().filter(|ran| ran.stderr.contains("install the add-ons")).count(), 3, "{logs:#?}");
+    assert!(logs.iter().filter(|ran| ran.stderr.contains("unpack the pod images")).count() <= 1, "{logs:#?}");
     clusters.iter().for_each(|cluster| assert_eq!(cluster.nodes(), ["control-plane"]));
 
     let [cluster, ..] = &clusters;
@@ -61,6 +63,19 @@ fn clusters_are_created_at_once_and_runs_on_one_take_turns() {
     });
     assert!(logs.iter().all(|ran| ran.code == Some(0)), "{logs:#?}");
     assert_eq!(logs.iter().filter(|ran| ran.stderr.contains("provision")).count(), 1, "{logs:#?}");
+    cluster.assert_data();
+}
+
+#[test]
+#[ignore = "removes the cache, which other clusters may use"]
+fn a_lost_cache_is_made_again_even_after_a_kill() {
+    let cluster = Cluster::running("cache", &json!({}));
+    cluster.store_data("@-control-plane");
+    let cache = cluster.engine("inspect -f {{range(.Mounts)}}{{println(.Name)}}{{end}} @-control-plane");
+    cluster.engine("rm -f @-control-plane");
+    cluster.engine(&format!("volume rm {}", cache.lines().find(|name| name.ends_with("_cache")).unwrap()));
+    interrupt(&cluster, "apply -f cluster.yaml", "unpack the pod images", "-KILL");
+    cluster.heal();
     cluster.assert_data();
 }
 

@@ -50,3 +50,14 @@ fn the_engine_is_the_one_that_its_own_command_would_use() {
         assert!(ran.code == 1 && ran.stderr.contains(expected), "{variables:?}: {}", ran.stderr);
     }
 }
+
+#[test]
+fn create_reads_the_first_cluster_of_a_kind_config_and_build_points_to_kind() {
+    let ran = rkind("create cluster --config -", [crate::fixtures::KIND_HEADER; 2].join("---\n"));
+    assert!(
+        ran.stderr.contains("only the first cluster") && ran.stderr.contains("no engine answers"),
+        "{}",
+        ran.stderr
+    );
+    assert!(rkind("build node-image --type release v1.34.0", "").stderr.contains("`kind build node-image`"));
+}

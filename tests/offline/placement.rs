@@ -8,7 +8,7 @@ use rkind::model::addressing::{overlap, ranges};
 use rkind::model::api::{Cluster, EngineKind, Networking};
 use rkind::model::engine_pod::{Layout, Ranges, Settings};
 use rkind::model::placement::left_to_the_operator;
-use rkind::model::resource::{Permissions, time_left};
+use rkind::model::resource::{ALLOW_DATA_LOSS, Permissions, allows_data_loss, time_left};
 use serde_json::{Value, json};
 
 use crate::fixtures::{HEADER, request, rkind, seeded};
@@ -38,6 +38,35 @@ fn the_operator_takes_both_fields_for_itself_if_it_is_allowed_to() {
     assert_eq!(left_to_the_operator(&resource.spec).len(), 2);
     assert_eq!(left_to_the_operator(&admit(EngineKind::Pod).unwrap().spec), []);
     assert!(admit(EngineKind::Remote).unwrap_err()[0].message.contains("may not use a `pod` engine"));
+}
+
+#[test]
+fn a_resource_mounts_only_below_an_allowed_path() {
+    let permissions = Permissions {
+        host_paths: vec!["/srv/data".into()],
+        engines: vec![EngineKind::Default],
+        ..Permissions::default()
+    };
+    let admits = |path: &str| {
+        let mut resource = resource("{nodes: [{extraMounts: [{hostPath: /a, containerPath: /a}]}]}");
+        resource.spec.nodes[0].extra_mounts[0].host_path = path.into();
+        permissions.admit(&resource).is_ok()
+    };
+    assert_eq!(
+        ["/srv/data/a", "/srv/database", "/srv/data/../../etc", "srv/data"].map(admits),
+        [true, false, false, false]
+    );
+}
+
+#[test]
+fn leave_to_lose_data_holds_for_one_generation() {
+    let mut resource = resource("{}");
+    resource.metadata.annotations = Some([(ALLOW_DATA_LOSS.to_owned(), "2".to_owned())].into());
+    let allows = |generation| {
+        resource.metadata.generation = Some(generation);
+        allows_data_loss(&resource)
+    };
+    assert_eq!([1, 2, 3].map(allows), [false, true, false]);
 }
 
 #[test]

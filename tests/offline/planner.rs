@@ -240,6 +240,15 @@ fn plans() {
 }
 
 #[test]
+fn a_jump_that_would_leave_a_pinned_worker_too_far_behind_is_refused_at_its_start() {
+    let at =
+        |version| request(&format!("{{version: '{version}', nodes: [{{}}, {{role: worker, image: 'node:v1.30.1'}}]}}"));
+    let inventory = running(&at("1.30")).observe();
+    let problems = |version| crate::fixtures::desire_on(&at(version), &Default::default(), &inventory).1.len();
+    assert_eq!([problems("1.33"), problems("1.34")], [0, 1]);
+}
+
+#[test]
 fn a_jump_of_several_minors_goes_through_each_stock_image() {
     let (mut world, target) = (running(&request("{version: '1.32'}")), request("{version: '1.34'}"));
     let mut upgrades = Vec::new();

@@ -5,7 +5,8 @@ use rkind::model::redact::redact;
 
 use crate::fixtures::seeded;
 
-const PLACES: [&str; 7] = [
+const PLACES: [&str; 8] = [
+    "https_proxy=me:SECRET@proxy:3128",
     "HTTPS_PROXY=http://me:SECRET@proxy:3128",
     "password = \"SECRET\"",
     r#"{\"Password\":\"SECRET\"}"#,

@@ -107,6 +107,7 @@ impl World {
                 let (network, balancer) =
                     (Network { name: "kind".into(), v4: Default::default(), v6: None }, self.address());
                 self.truth.identity = Some(Identity {
+                    set: None,
                     foundation: desired.foundation.clone(),
                     network,
                     balancer,

@@ -62,7 +62,8 @@ fn three_control_planes_and_two_workers_keep_serving() {
     let nodes: Vec<SocketAddr> =
         addresses.split(' ').map(|address| SocketAddr::new(address.parse().unwrap(), 30080)).collect();
 
-    let done = AtomicBool::new(false);
+    let pods = || cluster.kubectl("get pods -l app=web -o jsonpath={.items[*].metadata.name}").ok();
+    let (before, done) = (pods(), AtomicBool::new(false));
     let (applied, outages) = std::thread::scope(|scope| {
         let read = || {
             run(
@@ -84,7 +85,10 @@ fn three_control_planes_and_two_workers_keep_serving() {
         (applied, [api, service].map(|poller| poller.join().unwrap()))
     });
     println!("{}the longest outages of the API and of the Service: {outages:.1?}", applied.stderr);
+    let upgraded = applied.stderr.lines().filter(|line| line.contains("upgrade to") && line.ends_with("..."));
+    assert_eq!(upgraded.map(|line| line.contains("-worker")).collect::<Vec<_>>(), [false, false, false, true, true]);
     applied.ok();
+    assert!(pods().split(' ').all(|pod| !before.contains(pod)), "the workers were not drained");
     assert!(outages.iter().all(|outage| outage.as_secs_f64() <= 5.0));
     assert_version(&cluster, "1.34.3");
     cluster.rkind("diff -f cluster.yaml").ok();
@@ -97,7 +101,12 @@ fn one_node_goes_up_in_two_edits_and_resumes_after_a_kill() {
     cluster.try_apply(&at("1.34.3", 1, 0), "").fails_with(&["one minor at a time"]);
     let mut broken = at("1.33.4", 1, 0);
     broken["kubeadmConfigPatches"] = json!(["kind: ClusterConfiguration\nscheduler: {extraArgs: {no-such-flag: '1'}}"]);
-    cluster.try_apply(&broken, "").fails_with(&["was rolled back", "no-such-flag"]);
+    cluster.try_apply(&broken, "").fails_with(&[
+        "was rolled back",
+        "no-such-flag",
+        "apply it again",
+        "restoring a snapshot",
+    ]);
     cluster.assert_data();
     cluster.change(&at("1.33.4", 1, 0));
     assert_version(&cluster, "1.33.4");

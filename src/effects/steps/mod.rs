@@ -119,7 +119,7 @@ impl<'a> Stage<'a> {
             Step::Load(nodes) => self.load(nodes, activity).await,
             Step::Deploy { .. } => self.deploy(activity).await,
             Step::Sweep => volumes::sweep(self.engine, self.cluster()).await,
-            Step::Record => self.record(&plan::record(self.desired)).await,
+            Step::Record => self.record(&plan::next_record(self.desired, self.inventory)).await,
         }
     }
 

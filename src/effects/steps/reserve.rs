@@ -69,6 +69,7 @@ impl Stage<'_> {
             api_port,
             owner: self.desired.request.owner.clone(),
             founded_by: self.run.to_owned(),
+            set: self.desired.request.set.clone(),
         })
     }
 

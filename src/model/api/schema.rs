@@ -53,7 +53,10 @@ pub fn manifest_schema() -> Value {
 /// The CustomResourceDefinition, as `crds/` holds it.
 pub fn crd() -> Value {
     let mut crd = json!(Cluster::crd());
-    let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    let parts = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+    // Flux takes a resource without a status for healthy, even one that the operator has yet to see.
+    parts["status"]["default"] = json!({"observedGeneration": -1});
+    let spec = &mut parts["spec"];
     for (pointer, rule, message) in RULES {
         let schema = spec.pointer_mut(pointer).expect("the rules are about fields that exist");
         let mut rules = schema["x-kubernetes-validations"].as_array().cloned().unwrap_or_default();

@@ -75,6 +75,7 @@ impl Future {
                     api_port: 0,
                     owner: self.desired.request.owner.clone(),
                     founded_by: self.run.clone(),
+                    set: self.desired.request.set.clone(),
                 });
                 self.inventory.scratch = Some(self.run.clone());
                 self.reserve(names);
@@ -112,10 +113,10 @@ impl Future {
                     self.assume_deployed();
                 }
             }
-            Step::Publish | Step::Record => {
+            Step::Record => self.inventory.record = Some(target::next_record(&self.desired, &self.inventory)),
+            Step::Publish => {
                 let wanted = target::record(&self.desired);
-                let old_request =
-                    self.inventory.record.take().map(|record| record.request).filter(|_| *step == Step::Publish);
+                let old_request = self.inventory.record.take().map(|record| record.request);
                 self.inventory.record = Some(crate::model::inventory::Record {
                     request: old_request.unwrap_or(wanted.request.clone()),
                     ..wanted

@@ -14,7 +14,7 @@ pub use blocked::Blocked;
 pub use forecast::{Plan, forecast};
 pub use rules::next_stage;
 pub use step::{Step, Wait};
-pub use target::{balancer_config, balancer_shape, record, setup};
+pub use target::{balancer_config, balancer_shape, next_record, record, setup};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {

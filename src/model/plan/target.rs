@@ -65,3 +65,14 @@ pub fn record(desired: &Desired) -> Record {
         image: Some(image.clone()),
     }
 }
+
+/// Of a stopped cluster's edits only its set takes effect, since the old set's `--prune` would delete it.
+pub fn next_record(desired: &Desired, inventory: &Inventory) -> Record {
+    match inventory.record.clone().filter(|_| desired.request.spec.stopped) {
+        Some(mut old) => {
+            old.request.set.clone_from(&desired.request.set);
+            old
+        }
+        None => record(desired),
+    }
+}

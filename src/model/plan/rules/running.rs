@@ -33,7 +33,12 @@ impl Planner<'_> {
             .iter()
             .filter(|(_, container)| is_up(container.state))
             .map(|(name, _)| name.clone());
-        Ok(Some(nodes.map(|(name, _)| name.clone()).chain(balancer).chain(sidecars).map(Step::Stop).collect()))
+        let can_record =
+            self.inventory.nodes.get(&self.desired.first().name).is_some_and(|node| node.container.is_some());
+        let set = self.inventory.record.as_ref().map(|record| &record.request.set);
+        let record = (can_record && set.is_some_and(|set| *set != self.desired.request.set)).then_some(Step::Record);
+        let stops = nodes.map(|(name, _)| name.clone()).chain(balancer).chain(sidecars).map(Step::Stop);
+        Ok(Some(record.map_or(stops.collect(), |step| vec![step])))
     }
 
     pub(super) fn restore_containers(&self) -> Verdict {
