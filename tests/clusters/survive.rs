@@ -71,9 +71,9 @@ fn clusters_are_created_at_once_and_runs_on_one_take_turns() {
 fn a_lost_cache_is_made_again_even_after_a_kill() {
     let cluster = Cluster::running("cache", &json!({}));
     cluster.store_data("@-control-plane");
-    let cache = cluster.engine("inspect -f {{range(.Mounts)}}{{println(.Name)}}{{end}} @-control-plane");
+    let cache = rkind::effects::cache::volume(&cluster.engine("inspect -f {{.Image}} @-control-plane"));
     cluster.engine("rm -f @-control-plane");
-    cluster.engine(&format!("volume rm {}", cache.lines().find(|name| name.ends_with("_cache")).unwrap()));
+    cluster.engine(&format!("volume rm {cache}"));
     interrupt(&cluster, "apply -f cluster.yaml", "unpack the pod images", "-KILL");
     cluster.heal();
     cluster.assert_data();

@@ -37,6 +37,8 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
         (format!("{HEADER}spec:\n\tnodes: []\n").into_bytes(), "indent with spaces"),
         (format!("{HEADER}spec: {{}}\nspec: {{}}\n").into_bytes(), "`spec` appears twice"),
         ([HEADER.as_bytes(), b"# caf\xe9\n"].concat(), ":4: this is not UTF-8"),
+        (format!("{HEADER}spec:\u{a0}{{}}\nstatus: {{}}\n").into_bytes(), "no-break space"),
+        (HEADER.replace("name: dev", "name: ").into_bytes(), "metadata.name"),
         (Vec::new(), "describes no cluster"),
         (vec![b'#'; 17 << 20], "limit of 16 MiB"),
         (format!("a: {}{}", "[".repeat(200), "]".repeat(200)).into_bytes(), "limit of 64 levels"),

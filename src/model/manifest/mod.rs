@@ -3,6 +3,7 @@
 mod conform;
 mod source;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 
 pub use self::source::{Diagnostic, Origin, Source};
 use super::api::{API_VERSION, Cluster, ClusterSpec, KIND_API_VERSION, manifest_schema, spec_schema};
-use super::problem::{Field, Problem, Severity, has_errors};
+use super::problem::{Field, Problem, Segment, Severity, has_errors};
 use super::yaml::{self, Node};
 use super::{names, validate};
 
@@ -131,8 +132,10 @@ impl Reading {
         let request = to_request(document, dialect, overrides, &mut shape_problems);
         // A value that was refused has been left out, which must not be reported again.
         let mut problems: Vec<Problem> = validate::check(&request);
+        let refused: HashSet<&[Segment]> = shape_problems.iter().map(|problem| &problem.field.0[..]).collect();
         let is_new = |problem: &Problem| {
-            !shape_problems.iter().any(|earlier| origin.absolute(&problem.field).0.starts_with(&earlier.field.0))
+            let path = origin.absolute(&problem.field).0;
+            !(0..=path.len()).any(|length| refused.contains(&path[..length]))
         };
         problems.retain(is_new);
         let valid = !has_errors(&shape_problems) && !has_errors(&problems);
@@ -164,7 +167,9 @@ fn to_request(document: &Node, dialect: Dialect, overrides: &Overrides, problems
     if let Some(image) = &overrides.image {
         spec.override_image(image);
     }
-    let name = overrides.name.as_deref().or(name.as_str()).unwrap_or(DEFAULT_NAME).to_owned();
+    // A template whose variable was not set must not come to mean the default cluster.
+    let blank = document.get("metadata").and_then(|metadata| metadata.get("name")).filter(|name| name.is_null());
+    let name = overrides.name.as_deref().or(name.as_str()).or(blank.map(|_| "")).unwrap_or(DEFAULT_NAME).to_owned();
     Request { name, spec, dialect, ..Request::default() }
 }
 

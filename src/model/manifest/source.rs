@@ -1,5 +1,6 @@
 //! Ties problems to the lines of the file that they are about.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use crate::model::yaml::{self, Node, SyntaxError};
 pub struct Source {
     pub path: String,
     pub text: String,
+    newlines: Vec<usize>,
 }
 
 impl Source {
@@ -27,7 +29,8 @@ impl Source {
             let line = text[..offset].matches('\n').count() + 1;
             return Err(format!("{path}:{line}: this is not UTF-8 text; save the file as UTF-8"));
         }
-        Ok(Arc::new(Self { path: path.to_owned(), text: text.into_owned() }))
+        let newlines = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Ok(Arc::new(Self { path: path.to_owned(), text: text.into_owned(), newlines }))
     }
 }
 
@@ -42,7 +45,7 @@ pub struct Origin {
 #[derive(Debug)]
 struct Place {
     span: Range<usize>,
-    children: Vec<(Segment, Place)>,
+    children: HashMap<Segment, Place>,
 }
 
 impl Place {
@@ -86,8 +89,8 @@ impl Origin {
     pub(super) fn locate_absolute(&self, problem: Problem) -> Diagnostic {
         let mut place = &*self.places;
         for segment in &problem.field.0 {
-            match place.children.iter().find(|(name, _)| name == segment) {
-                Some((_, child)) => place = child,
+            match place.children.get(segment) {
+                Some(child) => place = child,
                 None => break,
             }
         }
@@ -105,8 +108,12 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub(super) fn of_syntax(source: &Arc<Source>, error: &SyntaxError) -> Self {
         let offset = source.text.floor_char_boundary(error.offset);
-        let fix = if line_at(&source.text, offset).1.trim_start_matches(' ').starts_with('\t') {
+        let (start, line) = line_at(&source.text, offset);
+        let above = line_at(&source.text, start.saturating_sub(1)).1;
+        let fix = if line.trim_start_matches(' ').starts_with('\t') {
             "indent with spaces, not tabs"
+        } else if [line, above].iter().any(|line| line.contains('\u{a0}')) {
+            "replace the no-break space, here or on the line above, with a plain one"
         } else {
             "correct the YAML here or on the line above"
         };
@@ -114,7 +121,7 @@ impl Diagnostic {
     }
 
     pub fn line(&self) -> usize {
-        self.source.text[..self.span.start].matches('\n').count() + 1
+        self.source.newlines.partition_point(|newline| *newline < self.span.start) + 1
     }
 
     /// Shows the first line of the field alone: the rest of a patch may hold a password.
