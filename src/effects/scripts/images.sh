@@ -17,13 +17,14 @@ import() {
 
 # Passing a layer through ctr costs more than unpacking it. containerd reads none that it finds in its store's folder.
 adopt() {
-  local blob layers
+  local blob layers size
   read -r
   cd "$folder"
   mapfile -t layers < <(find blobs/sha256 -type f -size +256k)
   for blob in "${layers[@]}"; do
     ln "$blob" /var/lib/containerd/io.containerd.content.v1.content/blobs/sha256 2>/dev/null || true
-    ctr content ingest --expected-digest "sha256:${blob##*/}" --expected-size "$(stat -c %s "$blob")" "rkind-$$-${blob##*/}" <"$blob"
+    size=$(stat -c %s "$blob")
+    ctr content ingest --expected-digest "sha256:${blob##*/}" --expected-size "$size" "rkind-$$-${blob##*/}" <"$blob"
   done
   tar -c "${layers[@]/#/--exclude=}" -- * | import
 }
