@@ -56,11 +56,11 @@ fn a_loaded_image_runs_and_logs_are_exported_without_secrets() {
         eventually(|| cluster.kubectl(&format!("logs {name}")), |log| log.starts_with(&format!("{name}: valid")));
     }
     if std::env::var_os("RKIND_LAB").is_some() {
-        // Only a layer that was linked into the store dates from 1970.
-        let large = "find /var/lib/containerd/*content/blobs -type f -size +1M -printf %TY";
-        assert_eq!(cluster.engine(&format!("exec @-worker -- {large}")), "1970");
+        // Only a layer that was linked into the store has the export's mode. containerd's own are read-only.
+        let large = "find /var/lib/containerd/*content/blobs -type f -size +1M -printf %m";
+        assert_eq!(cluster.engine(&format!("exec @-worker -- {large}")), "644");
     }
-    assert!(!cluster.engine("exec @-worker ls /var").contains("rkind"));
+    assert!(!cluster.engine("exec @-worker ls /var/tmp").contains("rkind"));
 
     write_archive_with_an_absent_platform(&cluster.path("two.tar"), "example.org/two:1");
     cluster.rkind("load image-archive two.tar -n @").ok();

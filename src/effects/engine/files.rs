@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::time::Duration;
 
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
-use bytes::Bytes;
-use futures::{Stream, TryStreamExt};
+use futures::TryStreamExt;
 
 use super::{Engine, found};
 use crate::effects::error::Doing;
@@ -41,20 +39,6 @@ impl Engine {
             .upload_to_container(container, Some(options), body)
             .await
             .doing(format_args!("write files to `{container}`"))
-    }
-
-    /// Unpacks a tar archive of any size into `folder`.
-    pub(crate) async fn upload(
-        &self,
-        container: &str,
-        folder: &str,
-        archive: impl Stream<Item = Bytes> + Send + 'static,
-    ) -> Result<()> {
-        let options = UploadToContainerOptions { path: folder.into(), ..Default::default() };
-        // The engine answers only when it has all of it.
-        let docker = self.docker.clone().with_timeout(Duration::from_secs(24 * 3600));
-        let answer = docker.upload_to_container(container, Some(options), bollard::body_stream(archive)).await;
-        answer.doing(format_args!("write files to `{container}`"))
     }
 
     /// The files in a folder, by their paths within it; none if there is no such folder.

@@ -16,7 +16,7 @@ use bollard::query_parameters::{EventsOptions, ListVolumesOptions, RemoveVolumeO
 use futures::{Stream, StreamExt};
 use tokio::task::JoinHandle;
 
-pub use self::containers::{Helper, Output, belongs_to, container_name};
+pub use self::containers::{Output, belongs_to, container_name};
 pub use self::files::{Files, archive};
 pub use self::tls::ClientKeys;
 use super::error::Doing;

@@ -1,8 +1,7 @@
 #!/bin/bash
 # usage: images.sh stock [NAME ID]...    prints the digests that the node has, and each NAME that it has with that ID
 #        images.sh import [NAME ID]...   imports the archive on standard input, and notes each NAME's ID
-#        images.sh adopt FOLDER [NAME ID]...
-#            likewise for an OCI layout whose digests can be trusted, which is whole once a line arrives on standard input
+#        images.sh adopt [NAME ID]...    likewise but sooner, for an OCI layout whose digests can be trusted
 set -euo pipefail
 export CONTAINERD_NAMESPACE=k8s.io
 
@@ -18,8 +17,10 @@ import() {
 # Passing a layer through ctr costs more than unpacking it. containerd reads none that it finds in its store's folder.
 adopt() {
   local blob layers size
-  read -r
+  folder=$(mktemp -d /var/tmp/rkind.XXXXXX)
+  trap 'rm -rf "$folder"' EXIT
   cd "$folder"
+  tar -x -b 512 --no-same-owner
   mapfile -t layers < <(find blobs/sha256 -type f -size +256k)
   for blob in "${layers[@]}"; do
     ln "$blob" /var/lib/containerd/io.containerd.content.v1.content/blobs/sha256 2>/dev/null || true
@@ -37,12 +38,7 @@ case $verb in
   stock) ctr content list -q ;;
   # An archive may hold images without a tag.
   import) if (($#)); then import; else import --digests; fi ;;
-  adopt)
-    folder=$1
-    shift
-    trap 'rm -rf "$folder"' EXIT
-    adopt
-    ;;
+  adopt) adopt ;;
 esac
 for ((; $# > 1; )); do
   read -r _ _ digest rest < <(ctr images list "name==\"$1\"" | tail -n 1)
