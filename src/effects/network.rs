@@ -22,7 +22,9 @@ pub const LOCK: &str = "network";
 const FALLBACK: &str = "rkind";
 const MTU: &str = "com.docker.network.driver.mtu";
 
+#[derive(Default)]
 pub struct Existing {
+    id: String,
     pub name: String,
     pub ranges: Vec<IpNet>,
     ours: bool,
@@ -43,6 +45,7 @@ fn first_v6(ranges: &[IpNet]) -> Option<Ipv6Net> {
 pub async fn list(engine: &Engine) -> Result<Vec<Existing>> {
     let networks = engine.docker.list_networks(None::<ListNetworksOptions>).await.doing("list networks")?;
     let existing = |network: bollard::models::Network| Existing {
+        id: network.id.unwrap_or_default(),
         name: network.name.unwrap_or_default(),
         ranges: network
             .ipam
@@ -63,13 +66,14 @@ async fn find(engine: &Engine, name: &str) -> Result<Option<Existing>> {
 
 pub async fn remove_own(engine: &Engine, cluster: &str) -> Result<()> {
     match find(engine, &names::own_network(cluster)).await? {
-        Some(network) if network.ours => remove(engine, &network.name).await,
+        Some(network) if network.ours => remove(engine, &network.id, &network.name).await,
         _ => Ok(()),
     }
 }
 
-async fn remove(engine: &Engine, name: &str) -> Result<()> {
-    found(engine.docker.remove_network(name).await.doing(format_args!("remove the network `{name}`"))).map(drop)
+/// By its ID, since another network may have taken the name.
+async fn remove(engine: &Engine, id: &str, name: &str) -> Result<()> {
+    found(engine.docker.remove_network(id).await.doing(format_args!("remove the network `{name}`"))).map(drop)
 }
 
 /// Finds or makes a network on which a new cluster's nodes can have fixed addresses.
@@ -79,19 +83,14 @@ pub async fn choose(engine: &Engine, cluster: &str, foundation: &Foundation, pro
             let wanted = Existing {
                 name: names::own_network(cluster),
                 ranges: addressing::ranges(subnet).iter().map(IpNet::trunc).collect(),
-                ours: true,
-                options: HashMap::new(),
+                ..Existing::default()
             };
             let wanted = wanted
                 .network()
                 .ok_or_else(|| Error::failed("`networking.nodeSubnet` has no IPv4 range", "add one"))?;
             create(engine, &wanted.name, Some(wanted.v4), wanted.v6, Some(cluster)).await?
         }
-        // kind takes no lock of rkind's, and may have made the network meanwhile.
-        None => match shared(engine, progress).await {
-            Err(error) if error.engine_status().is_some() => shared(engine, progress).await?,
-            outcome => outcome?,
-        },
+        None => shared(engine, progress).await?,
     };
     if foundation.ip_family != IpFamily::Ipv4 && network.v6.is_none() {
         let message =
@@ -117,7 +116,17 @@ pub async fn choose(engine: &Engine, cluster: &str, foundation: &Foundation, pro
     Ok(network)
 }
 
+/// kind takes no lock of rkind's, and may make the network meanwhile.
 async fn shared(engine: &Engine, progress: &Progress) -> Result<Network> {
+    match try_shared(engine, progress).await {
+        Err(error) if error.engine_status().is_some() || matches!(error, Error::NotYet(_)) => {
+            try_shared(engine, progress).await
+        }
+        outcome => outcome,
+    }
+}
+
+async fn try_shared(engine: &Engine, progress: &Progress) -> Result<Network> {
     let variable = format!("KIND_EXPERIMENTAL_{}_NETWORK", engine.host.flavor.to_string().to_uppercase());
     let name = std::env::var(variable).ok().filter(|name| !name.is_empty()).unwrap_or(names::SHARED_NETWORK.into());
     let Some(existing) = find(engine, &name).await? else { return create(engine, &name, None, None, None).await };
@@ -131,7 +140,7 @@ async fn shared(engine: &Engine, progress: &Progress) -> Result<Network> {
     let containers = engine.containers(None).await?;
     let mut attached = containers.iter().filter_map(|container| container.network_settings.as_ref()?.networks.as_ref());
     if !attached.any(|networks| networks.contains_key(&name)) {
-        remove(engine, &name).await?;
+        remove(engine, &existing.id, &name).await?;
         return create(engine, &name, Some(network.v4), network.v6, None).await;
     }
     let note = format!(
@@ -194,22 +203,14 @@ async fn create(
         labels,
         ..Default::default()
     };
-    let action = format!("create the network `{name}`");
     let v4 = match v4 {
         Some(v4) => v4,
         // The engine knows its pools and the host's routes, so it picks the range, for a trial network.
         None => {
-            engine.docker.create_network(request(Vec::new(), None)).await.doing(&action)?;
-            let picked = find(engine, name).await?.and_then(|trial| trial.network());
-            remove(engine, name).await?;
-            picked
-                .ok_or_else(|| {
-                    Error::failed(
-                        format!("cannot {action}: the engine gave it no range"),
-                        "set `networking.nodeSubnet`",
-                    )
-                })?
-                .v4
+            let trial = create_alone(engine, request(Vec::new(), None)).await?;
+            remove(engine, &trial.id, name).await?;
+            let message = format!("cannot create the network `{name}`: the engine gave it no range");
+            trial.network().ok_or_else(|| Error::failed(message, "set `networking.nodeSubnet`"))?.v4
         }
     };
     let is_free = |range: &Ipv6Net| {
@@ -226,9 +227,64 @@ async fn create(
         ..config(v4.to_string(), Some(Network::dynamic_range(v4).to_string()))
     }];
     let both = only_v4.iter().cloned().chain(v6.map(|v6| config(v6.to_string(), None))).collect();
-    if engine.docker.create_network(request(both, Some(Purpose::Network.labels(&marks)))).await.is_ok() {
+    if create_alone(engine, request(both, Some(Purpose::Network.labels(&marks)))).await.is_ok() {
         return Ok(Network { name: name.to_owned(), v4, v6 });
     }
-    engine.docker.create_network(request(only_v4, Some(Purpose::Network.labels(&marks)))).await.doing(&action)?;
+    create_alone(engine, request(only_v4, Some(Purpose::Network.labels(&marks)))).await?;
     Ok(Network { name: name.to_owned(), v4, v6: None })
+}
+
+/// Before Docker 25, two networks can have one name, and then neither can be used. This one gives way.
+async fn create_alone(engine: &Engine, request: NetworkCreateRequest) -> Result<Existing> {
+    let name = request.name.clone();
+    let id = engine.docker.create_network(request).await.doing(format_args!("create the network `{name}`"))?.id;
+    let named: Vec<Existing> = list(engine).await?.into_iter().filter(|network| network.name == name).collect();
+    if let Ok([alone]) = <[Existing; 1]>::try_from(named)
+        && alone.id == id
+    {
+        return Ok(alone);
+    }
+    remove(engine, &id, &name).await?;
+    Err(Error::NotYet(format!("another program made the network `{name}` at the same moment")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use axum::extract::State;
+    use http::{Method, Uri};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn named_kind(id: &str, subnet: &str) -> Value {
+        json!({"Id": id, "Name": "kind", "IPAM": {"Config": [{"Subnet": subnet}]}, "Labels": {labels::FORMAT: "1"}})
+    }
+
+    /// An engine that allows twins, on which a rival gets in just before the create with the number `.0`.
+    async fn answer(State(state): State<Arc<Mutex<(i32, Vec<Value>)>>>, method: Method, uri: Uri) -> String {
+        let (countdown, networks) = &mut *state.lock().unwrap();
+        if method == Method::POST {
+            *countdown -= 1;
+            networks.extend((*countdown == 0).then(|| named_kind("rival", "10.1.0.0/16")));
+            networks.push(named_kind("own", "10.2.0.0/16"));
+            return json!({"Id": "own", "Warning": ""}).to_string();
+        }
+        networks.retain(|network| method != Method::DELETE || !uri.path().ends_with(network["Id"].as_str().unwrap()));
+        json!(networks).to_string()
+    }
+
+    #[tokio::test]
+    async fn a_network_that_has_a_twin_gives_way() {
+        for create in [1, 2] {
+            let (folder, state) = (tempfile::tempdir().unwrap(), Arc::new(Mutex::new((create, Vec::new()))));
+            let socket = folder.path().join("engine");
+            let router = axum::Router::new().fallback(answer).with_state(state.clone());
+            tokio::spawn(axum::serve(tokio::net::UnixListener::bind(&socket).unwrap(), router).into_future());
+            let network = shared(&Engine::at(&socket), &Progress::new(drop)).await.unwrap();
+            assert_eq!(network.v4.to_string(), "10.1.0.0/16");
+            assert_eq!(state.lock().unwrap().1, [named_kind("rival", "10.1.0.0/16")]);
+        }
+    }
 }

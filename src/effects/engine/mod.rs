@@ -46,6 +46,12 @@ impl Engine {
         Ok(Self { is_users: false, ..Self::greet(endpoint::Endpoint::of_resource(url, keys)).await? })
     }
 
+    #[cfg(test)]
+    pub(super) fn at(socket: &std::path::Path) -> Self {
+        let docker = Docker::connect_with_unix(socket.to_str().unwrap(), 10, bollard::API_DEFAULT_VERSION).unwrap();
+        Self { docker, host: Host::default(), is_users: true, tidying: Arc::default(), _tunnel: Arc::default() }
+    }
+
     async fn greet(endpoint: endpoint::Endpoint) -> Result<Self> {
         let unreachable = |cause: String| {
             Error::failed(format!("no engine answers at {}: {cause}", endpoint.describe()), endpoint.fix(&cause))
