@@ -9,7 +9,7 @@ use super::engine::{Engine, belongs_to, container_name};
 use super::progress::{Event, Progress};
 use super::{Error, Result, doctor, ports};
 use crate::model::desired::Desired;
-use crate::model::diagnosis::{Verdict, diagnose};
+use crate::model::diagnosis::{Verdict, diagnose, diagnose_patches};
 use crate::model::inventory::{Inventory, State};
 use crate::model::manifest::Dialect;
 use crate::model::names;
@@ -35,10 +35,8 @@ pub async fn check(
         if new_nodes == 0 {
             return Ok(Vec::new());
         }
-        Ok(diagnose(
-            &doctor::collect(engine, desired.name(), Some(&desired.first().image.id), new_nodes).await?,
-            &desired.request,
-        ))
+        let facts = doctor::collect(engine, desired.name(), Some(&desired.first().image.id), new_nodes).await?;
+        Ok(diagnose(&facts, &desired.request).into_iter().chain(diagnose_patches(&facts, desired)).collect())
     };
     let (findings, containers, missing_paths) =
         tokio::try_join!(host, engine.containers(None), missing_paths(engine, desired))?;

@@ -1,7 +1,7 @@
 //! Diagnosis of hosts, from their facts.
 
 use rkind::model::addressing::Network;
-use rkind::model::diagnosis::{Facts, Hierarchy, Level, Probe, Verdict, diagnose};
+use rkind::model::diagnosis::{Facts, Hierarchy, Level, Probe, Verdict, diagnose, diagnose_patches};
 use rkind::model::host::{Flavor, Host};
 use rkind::model::proxy;
 
@@ -132,4 +132,16 @@ fn a_proxy_on_loopback_draws_a_warning_without_its_password() {
     );
     let warning = with("http://me:hunter2@127.0.0.1:7890").1.unwrap();
     assert!(warning.contains("172.18.0.1") && !warning.contains("hunter2"));
+}
+
+#[test]
+fn a_patched_ipvs_mode_is_checked_against_the_kernel() {
+    let finding = |facts: &Facts, patch: &str| {
+        let spec = format!("{{kubeadmConfigPatches: ['{{kind: KubeProxyConfiguration, {patch}}}']}}");
+        diagnose_patches(facts, &desire(&request(&spec)).0)
+    };
+    let warning = finding(&healthy(), "mode: ipvs").unwrap();
+    assert!(warning.verdict == Verdict::Warning && warning.fix.contains("modprobe -a ip_vs"), "{warning}");
+    assert_eq!(finding(&healthy(), "ipvs: {strictARP: true}"), None);
+    assert_eq!(finding(&probed(|probe| probe.has_ipvs = true), "mode: ipvs"), None);
 }

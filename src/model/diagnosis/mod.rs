@@ -9,7 +9,9 @@ use serde::Serialize;
 pub use self::facts::{Hierarchy, Level, Probe};
 use super::addressing::{overlap, ranges};
 use super::api::{IpFamily, KubeProxyMode, Protocol};
+use super::desired::Desired;
 use super::host::{Flavor, Host};
+use super::kubeadm::KUBE_PROXY;
 use super::manifest::Request;
 use super::quantity::show_bytes;
 use super::validate::host_ports;
@@ -221,10 +223,25 @@ fn pids(probe: &Probe) -> Finding {
     }
 }
 
+fn load(modules: &str) -> String {
+    format!("on the engine's machine, run `sudo modprobe -a {modules}`, and list them in `/etc/modules-load.d/`")
+}
+
+fn without_ipvs(asked_by: &str) -> Finding {
+    Finding::ok("kernel modules", "the kernel has no IPVS")
+        .error(format!("`ip_vs`, for {asked_by}"), format!("use another mode; or, {}", load("ip_vs ip_vs_rr")))
+}
+
+/// What the host lacks for settings that only a patch makes. It warns, since such a cluster may bring its own proxy.
+pub fn diagnose_patches(facts: &Facts, desired: &Desired) -> Option<Finding> {
+    let probe = facts.probe.as_ref()?.as_ref().ok()?;
+    let is_patched = desired.request.spec.networking.kube_proxy_mode != KubeProxyMode::Ipvs
+        && desired.first().setup.kubeadm.text(KUBE_PROXY, "/mode") == Some("ipvs");
+    (is_patched && !probe.has_ipvs)
+        .then(|| Finding { verdict: Verdict::Warning, ..without_ipvs("kube-proxy's patched `mode: ipvs`") })
+}
+
 fn modules(facts: &Facts, probe: &Probe, request: &Request) -> Finding {
-    let load = |modules: &str| {
-        format!("on the engine's machine, run `sudo modprobe -a {modules}`, and list them in `/etc/modules-load.d/`")
-    };
     if facts.host.rootless && !probe.has_nat {
         let finding =
             Finding::ok("kernel modules", "iptables has no `nat` table, and a rootless node cannot load modules");
@@ -234,9 +251,7 @@ fn modules(facts: &Facts, probe: &Probe, request: &Request) -> Finding {
         );
     }
     if request.spec.networking.kube_proxy_mode == KubeProxyMode::Ipvs && !probe.has_ipvs {
-        let finding = Finding::ok("kernel modules", "the kernel has no IPVS");
-        return finding
-            .error("`ip_vs`, for `kubeProxyMode: ipvs`", format!("use another mode; or, {}", load("ip_vs ip_vs_rr")));
+        return without_ipvs("`kubeProxyMode: ipvs`");
     }
     Finding::ok("kernel modules", "none is missing")
 }
