@@ -168,7 +168,7 @@ fn a_folder_is_applied_as_a_set_and_pruned_within_it() {
     other.try_apply(&json!({"stopped": true}), "--set @").ok();
     let half = Cluster::named("half");
     half.write(&json!({}));
-    crate::survive::interrupt(&half, &kept.expand("apply -f cluster.yaml --set @"), "provision", "-INT");
+    half.interrupt(&kept.expand("apply -f cluster.yaml --set @"), "provision", "-INT");
     kept.rkind("apply -f clusters --set @ --prune").ok();
     assert_eq!(present(), [true, false, true]);
     [&gone, &half].iter().for_each(|cluster| cluster.assert_gone());

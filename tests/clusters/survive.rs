@@ -1,27 +1,17 @@
 //! Signals, concurrent runs, and an engine that fails while it is observed.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::{Command, Stdio};
 
 use serde_json::json;
 
-use crate::support::{Background, Cluster, engine_objects, run, shape};
-
-/// Runs a command, and signals it when it has begun a step.
-pub fn interrupt(cluster: &Cluster, line: &str, step: &str, signal: &str) {
-    let mut child = Background(cluster.command(line).stderr(Stdio::piped()).spawn().unwrap());
-    let mut lines = BufReader::new(child.0.stderr.take().unwrap()).lines().map(Result::unwrap);
-    assert!(lines.any(|line| line.contains(step)), "`{line}` never began `{step}`");
-    run(Command::new("kill").args([signal, &child.0.id().to_string()]), "").ok();
-    assert_eq!(child.0.wait().unwrap().code(), (signal == "-INT").then_some(130));
-}
+use crate::support::{Cluster, engine_objects, run, shape};
 
 #[test]
 fn the_next_run_finishes_what_a_signal_cut_short() {
     let cluster = Cluster::named("signal");
     cluster.write(&shape(1, 0));
-    interrupt(&cluster, "apply -f cluster.yaml", "provision", "-INT");
+    cluster.interrupt("apply -f cluster.yaml", "provision", "-INT");
     cluster.heal();
     cluster.store_data("@-control-plane");
     for (spec, step) in [
@@ -29,12 +19,12 @@ fn the_next_run_finishes_what_a_signal_cut_short() {
         (json!({"nodes": [{"extraPortMappings": [{"containerPort": 80}]}]}), "reconfigure"),
     ] {
         cluster.write(&spec);
-        interrupt(&cluster, "apply -f cluster.yaml", step, "-KILL");
+        cluster.interrupt("apply -f cluster.yaml", step, "-KILL");
         cluster.heal();
         cluster.assert_data();
     }
     cluster.write(&shape(3, 1));
-    interrupt(&cluster, "apply -f cluster.yaml", "reconfigure", "-KILL");
+    cluster.interrupt("apply -f cluster.yaml", "reconfigure", "-KILL");
     cluster.rkind("delete cluster @").ok();
     cluster.assert_gone();
 }
@@ -74,7 +64,7 @@ fn a_lost_cache_is_made_again_even_after_a_kill() {
     let cache = rkind::effects::cache::volume(&cluster.engine("inspect -f {{.Image}} @-control-plane"));
     cluster.engine("rm -f @-control-plane");
     cluster.engine(&format!("volume rm {cache}"));
-    interrupt(&cluster, "apply -f cluster.yaml", "unpack the pod images", "-KILL");
+    cluster.interrupt("apply -f cluster.yaml", "unpack the pod images", "-KILL");
     cluster.heal();
     cluster.assert_data();
 }

@@ -8,7 +8,7 @@ use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::setting;
-use crate::support::{Background, Cluster, engine_objects, shape};
+use crate::support::{Background, Cluster, engine_objects, eventually, shape};
 
 /// Kills the command within `window` of its first step, and returns whether it was still running.
 fn kill_within(cluster: &Cluster, line: &str, window: Duration, random: &mut TestRng) -> bool {
@@ -70,4 +70,14 @@ fn a_kill_at_any_moment_loses_and_leaks_nothing() {
         assert_eq!(engine_objects(), before);
     }
     println!("{kills} kills, with no failure and no leak");
+}
+
+#[test]
+fn standbys_start_by_themselves_when_a_create_is_killed_at_its_end() {
+    let cluster = Cluster::named("standby");
+    cluster.write(&shape(2, 0));
+    cluster.interrupt("apply -f cluster.yaml", "wait until the cluster is usable", "-KILL");
+    cluster.rkind("export kubeconfig --name @").ok();
+    let schedulers = || cluster.kubectl("-n kube-system get pods -l component=kube-scheduler");
+    eventually(schedulers, |table| table.matches("Running").count() == 2);
 }

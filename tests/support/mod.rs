@@ -5,7 +5,7 @@ pub mod management;
 pub mod relay;
 
 use std::collections::BTreeSet;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -193,6 +193,15 @@ impl Cluster {
 
     pub fn rkind(&self, line: &str) -> Ran {
         run(&mut self.command(line), "")
+    }
+
+    /// Runs a command, and signals it when it has begun a step.
+    pub fn interrupt(&self, line: &str, step: &str, signal: &str) {
+        let mut child = Background(self.command(line).stderr(Stdio::piped()).spawn().unwrap());
+        let mut lines = BufReader::new(child.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(lines.any(|line| line.contains(step)), "`{line}` never began `{step}`");
+        run(Command::new("kill").args([signal, &child.0.id().to_string()]), "").ok();
+        assert_eq!(child.0.wait().unwrap().code(), (signal == "-INT").then_some(130));
     }
 
     pub fn kubectl(&self, line: &str) -> Ran {
