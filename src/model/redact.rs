@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 /// Each matches a secret, between groups that are kept.
 const PATTERNS: [&str; 4] = [
     // A log may have been cut off within a key.
     r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?:.*?-----END [A-Z ]*PRIVATE KEY-----|[^\n]*(?:\n\S+)*)",
-    r#"((?:://|(?i:_proxy)=)[^/:@\s"]+:)[^/\s"]+(@)"#,
+    // A login before a host, with or without a scheme.
+    r#"((?:^|://|[\s"'=])[^/:@\s"]+:)[^/\s"]+(@)(?<digest>sha256:)?"#,
     r#"(?i)((?:password|identitytoken|\bauth|authorization|client-key-data)\\*"?(?::| ?=) ?\[?\\*"?(?:basic |bearer )?)[^\s"\\,}\]]+"#,
     r"(\b[a-z0-9]{6}\.)[a-f0-9]{16}\b",
 ];
@@ -18,7 +19,12 @@ static SECRETS: LazyLock<[Regex; 4]> =
     LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("the patterns are valid")));
 
 fn hide(text: String, secret: &Regex) -> String {
-    match secret.replace_all(&text, "${1}<redacted>${2}") {
+    let replace = |found: &Captures| match found.name("digest") {
+        // An image's tag and digest look like a login.
+        Some(_) => found[0].to_owned(),
+        None => format!("{}<redacted>{}", &found[1], found.get(2).map_or("", |after| after.as_str())),
+    };
+    match secret.replace_all(&text, replace) {
         Cow::Owned(hidden) => hidden,
         Cow::Borrowed(_) => text,
     }

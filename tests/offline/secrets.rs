@@ -5,7 +5,10 @@ use rkind::model::redact::redact;
 
 use crate::fixtures::seeded;
 
-const PLACES: [&str; 8] = [
+const PLACES: [&str; 11] = [
+    "me:SECRET@proxy:3128",
+    "https: 'me:SECRET@proxy:3128'",
+    "http://m=e:SECRET@proxy:3128",
     "https_proxy=me:SECRET@proxy:3128",
     "HTTPS_PROXY=http://me:SECRET@proxy:3128",
     "password = \"SECRET\"",
@@ -15,6 +18,12 @@ const PLACES: [&str; 8] = [
     "-----BEGIN EC PRIVATE KEY-----\nSECRET\n-----END EC PRIVATE KEY-----",
     "-----BEGIN PRIVATE KEY-----\nSECRET\n",
 ];
+
+#[test]
+fn an_image_with_a_tag_and_a_digest_stays() {
+    let line = "pulled busybox:1@sha256:ab and kindest/node:v1.34.3@sha256:cd";
+    assert_eq!(redact(line), line);
+}
 
 proptest! {
     #![proptest_config(seeded(500))]
