@@ -3,9 +3,29 @@
 use proptest::prelude::*;
 use rkind::model::manifest::{self, Overrides, Source};
 
-use crate::fixtures::{HEADER, damaged, desire, rkind, seeded};
+use crate::fixtures::{HEADER, KIND_HEADER, damaged, desire, rkind, seeded};
 
 const SPEC: &str = "spec:\n  nodes:\n    - role: control-plane\n      labels: {a: b}\n    - role: worker\n      labels: {a: b}\n  kubeadmConfigPatches:\n    - |\n      kind: KubeletConfiguration\n      maxPods: 20\n";
+
+const PATCHES: &str = r#"kubeadmConfigPatches:
+- '{kind: ClusterConfiguration, apiServer: {certSANs: [a], extraArgs: {v: 5}}}'
+kubeadmConfigPatchesJSON6902:
+- group: kubeadm.k8s.io
+  version: v1beta4
+  kind: ClusterConfiguration
+  patch: '[{op: add, path: /apiServer/certSANs/0, value: b}, {op: move, from: /scheduler, path: /dns}]'
+containerdConfigPatches:
+- |
+  [plugins."io.containerd.grpc.v1.cri".registry.mirrors."a"]
+  endpoint = ["http://a:5000", {b = 1.5}]
+containerdConfigPatchesJSON6902:
+- '[{"op": "add", "path": "/plugins/io.containerd.grpc.v1.cri/containerd/x", "value": {"a": [0]}}]'
+"#;
+
+#[test]
+fn the_patches_that_are_damaged_below_are_sound() {
+    assert_eq!(desire(&crate::fixtures::read(&format!("{KIND_HEADER}{PATCHES}"))).1, []);
+}
 
 #[test]
 fn the_way_a_file_is_saved_changes_nothing() {
@@ -20,6 +40,7 @@ fn the_way_a_file_is_saved_changes_nothing() {
         format!("{clean}---\napiVersion: v1\nkind: ConfigMap\n").into_bytes(),
         format!("{}{SPEC}status: {{endpoint: x}}\n", HEADER.replace("name: dev", "name: dev, uid: '1', generation: 2"))
             .into_bytes(),
+        format!("apiVersion: v1\nkind: List\nitems:\n- {}\n", clean.trim().replace('\n', "\n  ")).into_bytes(),
     ];
     let expected = rkind("convert -f -", &clean).stdout;
     assert!(expected.contains("maxPods: 20"));
@@ -52,10 +73,10 @@ fn what_cannot_be_read_is_refused_with_its_cause() {
 }
 
 proptest! {
-    #![proptest_config(seeded(1500))]
+    #![proptest_config(seeded(2500))]
 
     #[test]
-    fn no_damage_to_a_file_causes_a_panic(bytes in damaged(format!("{HEADER}{SPEC}"))) {
+    fn no_damage_to_a_file_causes_a_panic(bytes in prop_oneof![damaged(format!("{HEADER}{SPEC}")), damaged(format!("{KIND_HEADER}{PATCHES}"))]) {
         let Ok(source) = Source::decode("test.yaml", &bytes) else { return Ok(()) };
         let reading = manifest::read(&source, &Overrides::default());
         let later = reading.clusters.iter().flat_map(|(request, origin)| desire(request).1.into_iter().map(|problem| origin.locate(problem)));

@@ -75,9 +75,14 @@ fn podman_with_its_socket_off_gets_the_command_that_turns_it_on() {
 }
 
 #[test]
-fn a_password_in_a_broken_patch_is_not_shown() {
-    let ran = rkind("validate -f -", format!("{HEADER}spec:\n  containerdConfigPatches: ['password = hunter2']\n"));
-    assert!(ran.code == 1 && ran.stderr.contains("not TOML") && !ran.stderr.contains("hunter2"), "{}", ran.stderr);
+fn a_password_on_a_faulty_line_is_not_shown() {
+    for (line, cause) in [
+        ("containerdConfigPatches: ['password = hunter2']", "not TOML"),
+        ("proxy: {https: 'me:hunter2@proxy:3128'}", "not a URL"),
+    ] {
+        let ran = rkind("validate -f -", format!("{HEADER}spec:\n  {line}\n"));
+        assert!(ran.code == 1 && ran.stderr.contains(cause) && !ran.stderr.contains("hunter2"), "{}", ran.stderr);
+    }
 }
 
 #[test]
@@ -86,6 +91,9 @@ fn init_writes_a_valid_manifest_and_overwrites_nothing() {
     let here = |arguments: &str| run(command(arguments).current_dir(folder.path()), "");
     assert_eq!([here("init --name 007").code, here("init").code], [0, 1]);
     assert!(here("validate -f cluster.yaml").stderr.starts_with("007: valid"));
+    let written = crate::fixtures::read(&std::fs::read_to_string(folder.path().join("cluster.yaml")).unwrap());
+    let image = |request| crate::fixtures::desire(&request).0.first().image.reference.clone();
+    assert_eq!(image(written), image(crate::fixtures::request("{}")));
     assert!(here("man pages").code == 0 && folder.path().join("pages/rkind-apply.1").exists());
 }
 

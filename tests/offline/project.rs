@@ -26,6 +26,13 @@ fn the_crd_and_the_reference_are_those_that_the_types_generate() {
 }
 
 #[test]
+fn the_schema_for_editors_describes_a_whole_manifest() {
+    let schema: serde_json::Value = serde_json::from_str(&rkind("schema", "").stdout).unwrap();
+    assert!(["apiVersion", "kind", "metadata", "spec"].iter().all(|key| schema["properties"][key].is_object()));
+    assert!(schema.to_string().contains("extraPortMappings"));
+}
+
+#[test]
 fn every_example_and_every_manifest_in_the_docs_is_valid() {
     let mut manifests = files("examples", "yaml");
     for (path, text) in [files("docs", "md"), files("README.md", "md")].concat() {

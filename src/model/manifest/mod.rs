@@ -200,6 +200,6 @@ pub fn starter(name: &str) -> String {
         name: String,
         version: String,
     }
-    let version = format!("1.{}", super::images::default_version().minor());
+    let version = super::images::default_version().to_string().replacen('v', "", 1);
     format!("{}\n", Starter { name: yaml::to_string(&name).trim().to_owned(), version })
 }
