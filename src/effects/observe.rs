@@ -240,7 +240,9 @@ pub async fn ask_dns(engine: &Engine, inventory: &mut Inventory) {
     if let (Some(name), Some(workload), Some(identity)) = (&asking, &mut inventory.workload, &inventory.identity)
         && let Some(dns) = workload.dns_address
     {
-        workload.dns_answers = Node { engine, name }.resolves(dns, &identity.foundation, 1).await.unwrap_or(false);
+        let ask = async || Node { engine, name }.resolves(dns, &identity.foundation, 1).await.unwrap_or(false);
+        // One lost packet is no outage.
+        workload.dns_answers = ask().await || ask().await;
     }
 }
 

@@ -100,10 +100,16 @@ fn without_a_cni_it_returns_and_says_what_is_left() {
     ];
     let networking = json!({"disableDefaultCNI": true, "kubeProxyMode": "none"});
     // With a mount below `/var`, the node does without the cache.
-    let nodes = json!([{"extraMounts": [{"hostPath": cluster.folder.path(), "containerPath": "/var/lib/own"}]}]);
+    let odd = "a \"b\" 'c' {{d}} $e";
+    std::fs::create_dir_all(cluster.path(odd).join("inside")).unwrap();
+    let nodes = json!([{"extraMounts": [{"hostPath": odd, "containerPath": format!("/var/lib/own/{odd}")}]}]);
     let ran =
         cluster.try_apply(&json!({"networking": networking, "kubeadmConfigPatches": patches, "nodes": nodes}), "");
     cluster.engine("exec @-control-plane test ! -e /kind/cache");
+    assert_eq!(
+        cluster.engine("exec @-control-plane find /var/lib/own -name inside -printf %P"),
+        format!("{odd}/inside")
+    );
     assert_eq!(
         ["a patch sets `maxPod`", "the flag `port`"].map(|words| ran.stderr.matches(words).count()),
         [1, 1],

@@ -44,11 +44,16 @@ fn a_resource_becomes_a_cluster_and_follows_it_to_the_end() {
 
     // The operator dies in mid-create, and its successor finishes.
     management.try_create("default", json!({})).ok();
-    eventually(|| management.status("default", "conditions[0].message"), |message| message.starts_with("provision"));
-    management.kubectl("wait --for=condition=Reconciling clusters.rkind.dev/dev --timeout=0").ok();
+    let is_provisioning = |conditions: &str| {
+        let conditions: Vec<serde_json::Value> = serde_json::from_str(conditions).unwrap_or_default();
+        conditions.iter().any(|condition| condition["type"] == "Reconciling" && condition["status"] == "True")
+            && conditions[0]["message"].as_str().is_some_and(|message| message.starts_with("provision"))
+    };
+    eventually(|| management.status("default", "conditions"), is_provisioning);
     management.engine("exec @-control-plane pkill -KILL -x rkind");
     management.kubectl("wait --for=condition=Ready clusters.rkind.dev/dev --timeout=200s").ok();
-    assert_ne!(management.kubectl("get pods -l app.kubernetes.io/name=rkind -o jsonpath={..restartCount}").ok(), "0");
+    let restarts = || management.kubectl("get pods -l app.kubernetes.io/name=rkind -o jsonpath={..restartCount}");
+    eventually(restarts, |count| count != "0");
     assert_eq!(management.count_nodes("default"), 1);
     let name = management.status("default", "clusterName").ok();
     management.rkind(&format!("delete cluster {name}")).fails_with(&["belongs to the operator's resource"]);

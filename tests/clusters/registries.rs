@@ -9,6 +9,10 @@ use crate::support::{Cluster, Container, certificates, engine, engine_command, e
 /// The user `me`, with the password `hunter2`.
 const HTPASSWD: &str = "me:$2b$04$f9LsigqgWPgkpRgPUCu.1OzY0vM2/4cyBCfYp6xRcNfd7NW0yAL46";
 
+fn push(image: &str) -> String {
+    format!("push {} {image}", crate::support::by_engine("", "--tls-verify=false"))
+}
+
 fn start(cluster: &Cluster, name: &str, image: &str) {
     let container = json!({"name": "app", "image": image, "imagePullPolicy": "Always", "args": ["version"]});
     cluster.create(&json!([{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"restartPolicy": "Never", "containers": [container]}}]));
@@ -61,7 +65,7 @@ fn pods_pull_from_the_local_registry_a_private_mirror_and_a_cache() {
     cluster.change(&with(json!({})));
     let pushed = format!("localhost:{port}/team/app:1");
     cluster.engine(&format!("tag {} {pushed}", cluster.own_image("1", &[])));
-    cluster.engine(&format!("push {pushed}"));
+    cluster.engine(&push(&pushed));
     runs(&cluster, "local", &pushed);
     assert!(
         cluster
@@ -98,7 +102,9 @@ fn pods_pull_from_the_local_registry_a_private_mirror_and_a_cache() {
     assert!(before > 0 && downloads() == before);
     drop(open);
     // Without its upstream the cache cannot start, which must not fail an apply.
-    user.engine(&format!("restart {}", user.engine("ps -q --filter name=@-cache-")));
+    let cache = user.engine("ps -q --filter name=@-cache-");
+    user.engine(&format!("restart {cache}"));
+    eventually(|| engine(&format!("inspect -f {{{{.RestartCount}}}} {cache}")), |count| count != "0");
     user.heal();
 
     let caches = user.rkind("cache list").ok();
@@ -150,7 +156,7 @@ fn a_missing_image_is_pulled_with_the_users_login() {
         cluster.import_image("1", &[(cluster.path("htpasswd"), "/file".into())], "/none")
     ))
     .ok();
-    eventually(|| run(engine_command(&format!("push {image}")).env("DOCKER_CONFIG", folder), ""), |_| true);
+    eventually(|| run(engine_command(&push(&image)).env("DOCKER_CONFIG", folder), ""), |_| true);
     engine(&format!("rmi {image}")).ok();
 
     cluster.try_apply(&json!({"image": image}), "").fails_with(&["cannot pull", "your login"]);

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 
@@ -42,7 +43,9 @@ fn clusters_are_created_at_once_and_runs_on_one_take_turns() {
     });
     assert!(logs.iter().all(|ran| ran.code == Some(0)), "{logs:#?}");
     assert_eq!(logs.iter().filter(|ran| ran.stderr.contains("install the add-ons")).count(), 3, "{logs:#?}");
-    assert!(logs.iter().filter(|ran| ran.stderr.contains("unpack the pod images")).count() <= 1, "{logs:#?}");
+    // Outside the lab, the user's own clusters may have kept the cache.
+    let unpacked = logs.iter().filter(|ran| ran.stderr.contains("unpack the pod images")).count();
+    assert!(unpacked == 1 || unpacked == 0 && std::env::var_os("RKIND_LAB").is_none(), "{logs:#?}");
     clusters.iter().for_each(|cluster| assert_eq!(cluster.nodes(), ["control-plane"]));
 
     let [cluster, ..] = &clusters;
@@ -70,7 +73,7 @@ fn a_lost_cache_is_made_again_even_after_a_kill() {
 }
 
 /// Passes requests on to the engine, and answers those that contain `failing` with `answer`.
-fn relay(mut client: UnixStream, engine: &str, failing: &str, answer: &str) -> std::io::Result<()> {
+fn relay(mut client: UnixStream, engine: &str, failing: &str, answer: &str, met: &AtomicBool) -> std::io::Result<()> {
     let mut server = UnixStream::connect(engine)?;
     let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
     std::thread::spawn(move || std::io::copy(&mut answers, &mut back));
@@ -78,7 +81,10 @@ fn relay(mut client: UnixStream, engine: &str, failing: &str, answer: &str) -> s
     loop {
         match client.read(&mut buffer).map(|length| &buffer[..length])? {
             [] => return server.shutdown(std::net::Shutdown::Both),
-            request if String::from_utf8_lossy(request).contains(failing) => client.write_all(answer.as_bytes())?,
+            request if String::from_utf8_lossy(request).contains(failing) => {
+                met.store(true, Ordering::Relaxed);
+                client.write_all(answer.as_bytes())?;
+            }
             request => server.write_all(request)?,
         }
     }
@@ -92,19 +98,20 @@ fn an_error_or_a_timeout_while_observing_creates_and_deletes_nothing() {
     let state = || (engine_objects(), cluster.engine("inspect -f {{.Id}}{{.State.StartedAt}} @-control-plane"));
     let (before, engine) = (state(), std::env::var("DOCKER_HOST").unwrap().replace("unix://", ""));
     let outcomes =
-        [("HTTP/1.1 500 Error\r\nContent-Length: 6\r\n\r\nbroken", "10m", "broken"), ("", "2s", "timed out")];
+        [("HTTP/1.1 500 Error\r\nContent-Length: 6\r\n\r\nbroken", "10m", "broken"), ("", "3s", "timed out")];
     let requests = ["/containers/json", "/volumes?", "/archive?", "-control-plane/json", "/images/"];
     let cases = requests.into_iter().flat_map(|failing| outcomes.map(|outcome| (failing, outcome)));
     for (index, (failing, (answer, limit, words))) in cases.enumerate() {
         let (socket, engine) = (cluster.path(&format!("{index}.sock")), engine.clone());
-        let listener = UnixListener::bind(&socket).unwrap();
+        let (listener, met): (_, &AtomicBool) = (UnixListener::bind(&socket).unwrap(), Box::leak(Box::default()));
         std::thread::spawn(move || {
             for (client, engine) in listener.incoming().flatten().zip(std::iter::repeat(engine)) {
-                std::thread::spawn(move || relay(client, &engine, failing, answer));
+                std::thread::spawn(move || relay(client, &engine, failing, answer, met));
             }
         });
         let mut apply = cluster.command(&format!("apply -f cluster.yaml --allow-data-loss --timeout {limit}"));
         run(apply.env("DOCKER_HOST", format!("unix://{}", socket.display())), "").fails_with(&[words]);
+        assert!(met.load(Ordering::Relaxed), "nothing asked for {failing}");
         assert_eq!(state(), before, "with {failing} failing");
     }
     cluster.assert_data();

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use rkind::effects::engine::{Files, archive};
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, engine, eventually, run, shape};
+use crate::support::{Cluster, by_engine, engine, eventually, run, shape};
 
 /// As Docker's containerd store exports an image of which it has pulled one platform.
 fn write_archive_with_an_absent_platform(path: &Path, name: &str) {
@@ -67,7 +67,8 @@ fn a_loaded_image_runs_and_logs_are_exported_without_secrets() {
     assert!(cluster.engine("exec @-worker ctr -n k8s.io images check name==example.org/two:1").ends_with("true"));
 
     let foreign = cluster.expand("localhost/@:foreign");
-    engine(&format!("import --platform linux/s390x {} {foreign}", cluster.path("image.tar").display())).ok();
+    let platform = by_engine("--platform linux/s390x", "--arch s390x");
+    engine(&format!("import {platform} {} {foreign}", cluster.path("image.tar").display())).ok();
     let refusal = cluster.rkind(&format!("load docker-image -n @ {foreign}"));
     engine(&format!("rmi {foreign}")).ok();
     refusal.fails_with(&["is for s390x", "--platform linux/"]);
@@ -79,6 +80,7 @@ fn a_loaded_image_runs_and_logs_are_exported_without_secrets() {
     assert_eq!(cluster.rkind("export logs out -n @").ok(), "out");
     for file in [
         "kind-version.txt",
+        "@-control-plane/careless.log",
         "@-control-plane/kubelet.log",
         "@-control-plane/images.log",
         "@-worker/inspect.json",

@@ -39,6 +39,17 @@ impl Guest {
         self.shell(&format!("{} exec guest-control-plane kubectl {line}", self.engine))
     }
 
+    fn loads_an_image(&self) {
+        let (engine, is_podman) = (self.engine, self.engine == "podman");
+        let import = format!("head -c 1M /dev/urandom >data; tar -c data | {engine} import - app:dev");
+        let loaded = self.shell(&format!("cd $(mktemp -d); {import}; rkind load docker-image app:dev -n guest"));
+        assert_eq!(loaded.stderr.contains("must name `app:dev` as `localhost/app:dev`"), is_podman, "{loaded:?}");
+        loaded.ok();
+        let name = if is_podman { "localhost/app:dev" } else { "docker.io/library/app:dev" };
+        let check = format!("{engine} exec guest-control-plane ctr -n k8s.io images check name=={name}");
+        assert!(self.shell(&check).ok().ends_with("true"));
+    }
+
     fn runs_a_pod(&self) {
         let lookup = "until nslookup -type=a kubernetes.default.svc.cluster.local; do sleep 1; done";
         self.kubectl(&format!("run probe --image docker.io/rkind-lab/busybox:1 --restart Never -- sh -c '{lookup}'"))
@@ -55,6 +66,7 @@ impl Guest {
             .contains("KubeletInUserNamespace is true: the engine is rootless");
         assert_eq!([in_effect, derived], [!self.as_root; 2]);
         self.shell("rkind diff -f -").ok();
+        self.loads_an_image();
         let limit = self.shell(&format!("{} exec guest-control-plane cat /sys/fs/cgroup/pids.max", self.engine)).ok();
         assert!(limit == "max" || limit.parse::<u64>().unwrap() > 2048, "{limit}");
         self.shell("rkind delete cluster guest").ok();

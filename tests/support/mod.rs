@@ -67,6 +67,11 @@ fn words(line: &str, separator: &[&str]) -> Vec<String> {
     head.split_whitespace().chain(tail).map(String::from).collect()
 }
 
+/// Flags that the two engines' programs spell differently.
+pub fn by_engine(docker: &'static str, podman: &'static str) -> &'static str {
+    if std::env::var("RKIND_ENGINE").is_ok_and(|engine| engine == "podman") { podman } else { docker }
+}
+
 pub fn engine_command(line: &str) -> Command {
     let mut command = Command::new(std::env::var("RKIND_ENGINE").unwrap_or("docker".into()));
     command.args(words(line, &[]));
@@ -202,6 +207,7 @@ impl Cluster {
         assert!(lines.any(|line| line.contains(step)), "`{line}` never began `{step}`");
         run(Command::new("kill").args([signal, &child.0.id().to_string()]), "").ok();
         assert_eq!(child.0.wait().unwrap().code(), (signal == "-INT").then_some(130));
+        assert!(signal != "-INT" || lines.any(|line| line.contains("what was made remains")));
     }
 
     pub fn kubectl(&self, line: &str) -> Ran {

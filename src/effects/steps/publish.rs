@@ -22,8 +22,8 @@ use crate::model::{addons, plan};
 const PROXY: &str = "kube-proxy";
 /// Changing this annotation of the pod template restarts the pods.
 const ROLL: &str = "rkind.dev/roll";
-/// kube-proxy has no probes. One that refuses its configuration has exited by then.
-const PROVEN_AFTER: Duration = Duration::from_secs(3);
+/// kube-proxy has no probes. One that refuses its configuration has exited by then, and been reported.
+const PROVEN_AFTER: Duration = Duration::from_secs(5);
 
 impl Stage<'_> {
     pub(super) async fn record(&self, record: &Record) -> Result<()> {
