@@ -12,6 +12,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with: {init-shell: none}
       - run: make lint test-offline
+      - run: cargo package --locked
   macos:
     runs-on: macos-15
     steps:
@@ -39,3 +40,10 @@ jobs:
           echo "XDG_RUNTIME_DIR=$XDG_RUNTIME_DIR" >>"$GITHUB_ENV"
           systemctl --user enable --now podman.socket
       - run: make test-clusters
+      - name: The README's first commands, on the default image
+        run: |
+          cargo install --locked --debug --git "file://$PWD"
+          cd "$(mktemp -d)"
+          rkind init
+          rkind apply -f cluster.yaml
+          kubectl get nodes
