@@ -262,8 +262,11 @@ mod tests {
         json!({"Id": id, "Name": "kind", "IPAM": {"Config": [{"Subnet": subnet}]}, "Labels": {labels::FORMAT: "1"}})
     }
 
-    /// An engine that allows twins, on which a rival gets in just before the create with the number `.0`.
-    async fn answer(State(state): State<Arc<Mutex<(i32, Vec<Value>)>>>, method: Method, uri: Uri) -> String {
+    /// The number of the create before which a rival gets in, and the networks.
+    type Fake = Arc<Mutex<(i32, Vec<Value>)>>;
+
+    /// As an engine that allows twins.
+    async fn answer(State(state): State<Fake>, method: Method, uri: Uri) -> String {
         let (countdown, networks) = &mut *state.lock().unwrap();
         if method == Method::POST {
             *countdown -= 1;
