@@ -72,6 +72,22 @@ fn a_lost_cache_is_made_again_even_after_a_kill() {
     cluster.assert_data();
 }
 
+#[test]
+fn a_node_with_frozen_pods_is_stopped_and_deleted() {
+    let cluster = Cluster::running("frozen", &json!({}));
+    let pods = "kubelet.slice/kubelet-kubepods.slice";
+    let freeze = format!(
+        "exec @-control-plane -- cd /sys/fs/cgroup && echo FROZEN >freezer/{pods}/freezer.state || echo 1 >{pods}/cgroup.freeze"
+    );
+    cluster.engine(&freeze);
+    cluster.rkind("stop @").ok();
+    assert_eq!(cluster.engine("ps -q --filter name=@-control-plane"), "");
+    cluster.rkind("start @").ok();
+    cluster.engine(&freeze);
+    cluster.rkind("delete cluster @").ok();
+    cluster.assert_gone();
+}
+
 /// Passes requests on to the engine, and answers those that contain `failing` with `answer`.
 fn relay(mut client: UnixStream, engine: &str, failing: &str, answer: &str, met: &AtomicBool) -> std::io::Result<()> {
     let mut server = UnixStream::connect(engine)?;

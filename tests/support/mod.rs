@@ -400,8 +400,9 @@ impl Drop for Cluster {
                 return;
             }
         }
-        self.rkind("delete cluster @ --force");
+        let deleted = self.rkind("delete cluster @ --force");
         self.images.get_mut().unwrap().iter().for_each(|image| drop(engine(&format!("rmi -f {image}"))));
+        assert!(deleted.code == Some(0) || std::thread::panicking(), "{deleted:?}");
     }
 }
 

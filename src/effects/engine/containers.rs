@@ -8,13 +8,13 @@ use bollard::models::{
 };
 use bollard::query_parameters::{
     AttachContainerOptions, CreateContainerOptions, KillContainerOptions, ListContainersOptions, LogsOptions,
-    RemoveContainerOptions, RenameContainerOptions, StopContainerOptions,
+    RenameContainerOptions,
 };
 use bytes::Bytes;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use tokio::io::AsyncWriteExt;
 
-use super::{Engine, filter, found};
+use super::{Engine, filter};
 use crate::effects::error::Doing;
 use crate::effects::labels::{self, Purpose};
 use crate::effects::{Error, Result, random_id};
@@ -145,32 +145,6 @@ impl Engine {
 
     pub(crate) async fn unpause_container(&self, name: &str) -> Result<()> {
         self.docker.unpause_container(name).await.doing(format!("unpause `{name}`"))
-    }
-
-    pub(crate) async fn stop_container(&self, name: &str) -> Result<()> {
-        let options = StopContainerOptions { t: Some(5), ..Default::default() };
-        found(self.docker.stop_container(name, Some(options)).await.doing(format_args!("stop `{name}`")))?;
-        // Docker answers before its list of containers has the exit. An inspection waits for that.
-        found(self.inspect(name).await).map(drop)
-    }
-
-    pub(crate) async fn remove_container(&self, name: &str) -> Result<()> {
-        if self.host.flavor == Flavor::Podman {
-            // Podman's forced removal first waits for an orderly stop.
-            let _ = self.docker.kill_container(name, None).await;
-        }
-        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-        loop {
-            match found(
-                self.docker.remove_container(name, Some(options.clone())).await.doing(format!("remove `{name}`")),
-            ) {
-                // The request of a killed run is still at work.
-                Err(error) if error.to_string().contains("already in progress") => {
-                    tokio::time::sleep(std::time::Duration::from_millis(100)).await
-                }
-                other => return other.map(drop),
-            }
-        }
     }
 
     /// The container's output since a time, until the container exits.

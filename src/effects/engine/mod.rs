@@ -1,6 +1,7 @@
 //! One client for Docker and Podman.
 
 mod containers;
+mod ending;
 mod endpoint;
 mod files;
 mod images;
