@@ -45,6 +45,8 @@ fn a_loaded_image_runs_and_logs_are_exported_without_secrets() {
     let (base, image) = (cluster.own_image("base", &[]), cluster.expand("localhost/@:1"));
     std::fs::create_dir(cluster.path("app")).unwrap();
     std::fs::write(cluster.path("app/Dockerfile"), format!("FROM {base}\nCOPY inner.yaml /\n")).unwrap();
+    // Pods that start or end set off containerd's garbage collector, which must not take a layer in mid-load.
+    cluster.engine("exec -d @-worker -- while ctr leases create --id gc && ctr leases delete --sync gc; do :; done");
     for name in ["first", "second"] {
         std::fs::write(cluster.path("app/inner.yaml"), manifest(name)).unwrap();
         cluster.build_image(&image, "app");
@@ -61,6 +63,7 @@ fn a_loaded_image_runs_and_logs_are_exported_without_secrets() {
         assert_eq!(cluster.engine(&format!("exec @-worker -- {large}")), "644");
     }
     assert!(!cluster.engine("exec @-worker ls /var/tmp").contains("rkind"));
+    assert!(!cluster.engine("exec @-worker ctr -n k8s.io content list").contains("gc.ref.content.rkind"));
 
     write_archive_with_an_absent_platform(&cluster.path("two.tar"), "example.org/two:1");
     cluster.rkind("load image-archive two.tar -n @").ok();

@@ -86,7 +86,7 @@ pub async fn from_engine(
         copy.await.expect("copying does not panic").doing("export the images")
     };
     match tokio::try_join!(pump, imports) {
-        // Nothing keeps containerd from letting go of a layer that no image refers to yet.
+        // A layer that was left out may have gone from the node since, with the image that held it.
         Err(Error::Command { .. }) => whole(engine, engine.export(sources), &nodes, marks).await,
         outcome => outcome.map(drop),
     }

@@ -14,14 +14,32 @@ import() {
   ctr images import "${options[@]}" --snapshotter "${snapshotter:-overlayfs}" -
 }
 
+# Keeps these blobs from containerd's garbage collector until the script ends. ctr cannot add to a lease,
+# so the manifest of an image that the node has refers to them meanwhile.
+hold() {
+  local digests=("${@/#*\//sha256:}") digest references=()
+  holder=$(ctr images list | awk 'NR == 2 { print $3 }')
+  for digest in "${digests[@]}"; do
+    references+=("containerd.io/gc.ref.content.rkind.$digest=$digest")
+  done
+  releases=("${references[@]/=*/=}")
+  ctr content label "$holder" "${references[@]}" >/dev/null
+}
+
+clean_up() {
+  rm -rf "$folder"
+  [[ ! -v releases ]] || ctr content label "$holder" "${releases[@]}" >/dev/null
+}
+
 # Passing a layer through ctr costs more than unpacking it. containerd reads none that it finds in its store's folder.
 adopt() {
   local blob layers size
   folder=$(mktemp -d /var/tmp/rkind.XXXXXX)
-  trap 'rm -rf "$folder"' EXIT
+  trap clean_up EXIT
   cd "$folder"
   tar -x -b 512 --no-same-owner
   mapfile -t layers < <(find blobs/sha256 -type f -size +256k)
+  ((${#layers[@]} == 0)) || hold "${layers[@]}"
   for blob in "${layers[@]}"; do
     ln "$blob" /var/lib/containerd/io.containerd.content.v1.content/blobs/sha256 2>/dev/null || true
     size=$(stat -c %s "$blob")
