@@ -126,7 +126,7 @@ pub struct Input {
 #[derive(Clone, Debug, Args)]
 pub struct KubeconfigFlag {
     /// The kubeconfig, in place of $KUBECONFIG or ~/.kube/config
-    #[arg(long, value_name = "FILE", value_parser = |text: &str| Ok::<_, std::convert::Infallible>(PathBuf::from(text)))]
+    #[arg(long, value_name = "FILE", value_parser = |text: &str| Ok::<_, !>(PathBuf::from(text)))]
     pub kubeconfig: Option<PathBuf>,
 }
 

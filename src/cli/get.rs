@@ -27,7 +27,7 @@ impl App {
                 self.get_cluster(cluster.get(), output.output.unwrap_or(Format::Table)).await
             }
             Get::Nodes { cluster, all_clusters, output } => {
-                self.get_nodes(Some(cluster.get()).filter(|_| !all_clusters), self.format(output)).await
+                self.get_nodes((!all_clusters).then(|| cluster.get()), self.format(output)).await
             }
             Get::Kubeconfig { cluster, internal } => {
                 let credentials = clusters::credentials(self.engine().await?, cluster.get(), reach(*internal)).await?;

@@ -89,7 +89,7 @@ fn words(text: &str) -> Vec<String> {
 async fn unit_property(unit: &str, property: &str) -> String {
     let output =
         tokio::process::Command::new("systemctl").args(["show", "--value", "-p", property, "--", unit]).output().await;
-    output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    output.map(|output| String::from_utf8_lossy_owned(output.stdout)).unwrap_or_default()
 }
 
 async fn hierarchy() -> Option<Hierarchy> {

@@ -9,7 +9,7 @@ use super::labels::{self, Labels, Purpose};
 use crate::model::inventory::{Birth, Identity};
 
 pub fn name(purpose: Purpose, cluster: &str, node: Option<&str>, generation: u32) -> String {
-    let generation = Some(generation.to_string()).filter(|_| generation > 0);
+    let generation = (generation > 0).then(|| generation.to_string());
     purpose.name(&[Some(cluster), node, generation.as_deref()].into_iter().flatten().collect::<Vec<_>>())
 }
 

@@ -131,22 +131,22 @@ impl Builder {
     fn take(&mut self, event: Event<'_>, span: Range<usize>) -> Result<(), SyntaxError> {
         let refuse = |message: String| SyntaxError { offset: span.start, message };
         match event {
-            Event::Scalar(text, style, anchor, tag) => {
+            Event::Scalar { value: text, style, anchor_id: anchor, tag, .. } => {
                 // Long text weighs more, or aliases of it would get round the limit.
                 let weight = 1 + text.len() / 64;
                 self.nodes += weight;
-                let plain = style == ScalarStyle::Plain && tag.is_none();
+                let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
                 let content = Rc::new(Content::Scalar { text: text.into_owned(), plain });
                 self.finish(Sized { node: Node { span: span.clone(), content }, weight, depth: 0 }, anchor);
             }
-            Event::Alias(anchor) => {
+            Event::Alias { anchor_id: anchor, .. } => {
                 let target = self.anchors.get(&anchor).cloned();
                 let mut target = target.ok_or_else(|| refuse("this alias refers to a node that contains it".into()))?;
                 target.node.span = span.clone();
                 self.nodes += target.weight;
                 self.finish(target, 0);
             }
-            Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
+            Event::SequenceStart { anchor_id: anchor, .. } | Event::MappingStart { anchor_id: anchor, .. } => {
                 self.open.push(Open {
                     span: span.clone(),
                     anchor,
@@ -156,10 +156,10 @@ impl Builder {
                 });
                 self.nodes += 1;
             }
-            Event::SequenceEnd | Event::MappingEnd => {
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let Some(open) = self.open.pop() else { return Ok(()) };
                 let content = match event {
-                    Event::SequenceEnd => Content::List(open.children),
+                    Event::SequenceEnd { .. } => Content::List(open.children),
                     _ => Content::Map(entries(&open.children)?),
                 };
                 let node = Node { span: open.span, content: Rc::new(content) };

@@ -30,7 +30,8 @@ pub async fn narrated<T>(
             pulse.notify_one();
             let message = match event {
                 Event::Began { id, title } => {
-                    Some(titles.entry(id).or_insert(title).clone()).filter(|_| titles.len() == 1)
+                    let title = titles.entry(id).or_insert(title).clone();
+                    (titles.len() == 1).then_some(title)
                 }
                 Event::Detail { id, text, passing: false } => titles.get(&id).map(|title| format!("{title}: {text}")),
                 Event::Ended { id, done } => {

@@ -27,7 +27,7 @@ async fn read(owned: Owned<'_>, source: &str) -> Result<Fetched> {
         }
         (Some("secret"), Some(name)) => {
             let as_text =
-                |(key, bytes): (String, k8s_openapi::ByteString)| (key, String::from_utf8_lossy(&bytes.0).into_owned());
+                |(key, bytes): (String, k8s_openapi::ByteString)| (key, String::from_utf8_lossy_owned(bytes.0));
             owned
                 .api::<Secret>()
                 .get_opt(name)

@@ -54,7 +54,7 @@ fn two_clusters_run_in_pods_on_two_workers() {
     let of_engines =
         |path: &str| management.kubectl(&format!("get {ENGINE_PODS} -A -o jsonpath={{.items[*].{path}}}")).ok();
     let (nodes, addresses) = (of_engines("spec.nodeName"), of_engines("status.podIP"));
-    assert!(matches!(nodes.split_once(' '), Some((first, second)) if first != second), "{nodes}");
+    std::assert_matches!(nodes.split_once(' '), Some((first, second)) if first != second);
     let name = format!("rkind-{}", management.status("a", "clusterName").ok());
     let server = management.through_secret("a", "config view -o jsonpath={..server}{..tls-server-name}");
     assert_eq!(server, format!("https://{name}.a.svc:6443"));

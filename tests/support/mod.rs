@@ -56,7 +56,7 @@ pub fn run(command: &mut Command, stdin: &str) -> Ran {
     let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     child.stdin.take().unwrap().write_all(stdin.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
-    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    let text = String::from_utf8_lossy_owned;
     Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 

@@ -48,8 +48,8 @@ impl Output {
         }
         Ok(Self {
             code: 0,
-            stdout: String::from_utf8_lossy(&stdout).into(),
-            stderr: String::from_utf8_lossy(&stderr).into(),
+            stdout: String::from_utf8_lossy_owned(stdout),
+            stderr: String::from_utf8_lossy_owned(stderr),
         })
     }
 }

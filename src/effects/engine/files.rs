@@ -81,7 +81,7 @@ fn unpack(bytes: &[u8]) -> std::io::Result<(Files, Files)> {
             links.insert(name, target.to_string_lossy().into());
         } else if entry.header().entry_type().is_file() {
             entry.read_to_end(&mut content)?;
-            files.insert(name, String::from_utf8_lossy(&content).into());
+            files.insert(name, String::from_utf8_lossy_owned(content));
         }
     }
     Ok((files, links))
