@@ -7,16 +7,16 @@ jobs:
   check:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: Swatinem/rust-cache@v2
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
         with: {init-shell: none}
       - run: make lint test-offline
       - run: cargo package --locked
   macos:
     runs-on: macos-15
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: Swatinem/rust-cache@v2
       - run: make test-offline
   stock-images:
@@ -27,7 +27,7 @@ jobs:
       matrix: {engine: [docker, podman]}
     env: {RKIND_ENGINE: "${{ matrix.engine }}"}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - uses: Swatinem/rust-cache@v2
       - run: sudo sysctl fs.inotify.max_user_instances=1024 fs.inotify.max_user_watches=524288
       - if: matrix.engine == 'podman'

@@ -14,14 +14,14 @@ jobs:
     runs-on: ${{ matrix.runner }}
     env: {TARGET: "${{ matrix.target }}"}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       - if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install -y musl-tools
       - run: |
           rustup target add "$TARGET"
           cargo build --release --locked --target "$TARGET"
           tar -czf "rkind-$TARGET.tar.gz" LICENSE -C "target/$TARGET/release" rkind
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with: {name: "${{ matrix.target }}", path: rkind-*.tar.gz}
   publish:
     needs: binaries
@@ -29,10 +29,10 @@ jobs:
     permissions: {contents: write, packages: write}
     env: {GH_TOKEN: "${{ github.token }}"}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v7
+      - uses: actions/download-artifact@v8
         with: {path: dist, merge-multiple: true}
-      - uses: docker/setup-buildx-action@v3
+      - uses: docker/setup-buildx-action@v4
       - name: Publish the operator's image and the chart
         run: |
           version=${GITHUB_REF_NAME#v} image=ghcr.io/${GITHUB_REPOSITORY,,}

@@ -7,6 +7,6 @@ jobs:
   apply:
     runs-on: self-hosted
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
       # Only clusters that were applied under this set's name are ever pruned.
       - run: rkind apply -f clusters --set "$GITHUB_REPOSITORY" --prune
