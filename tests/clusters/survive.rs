@@ -73,6 +73,25 @@ fn a_lost_cache_is_made_again_even_after_a_kill() {
 }
 
 #[test]
+fn pods_that_return_take_turns_and_one_that_hangs_stops_no_other() {
+    let cluster = Cluster::running("turns", &json!({}));
+    let turns = || cluster.engine("exec @-control-plane find /run -maxdepth 1 -name rkind.turn.*");
+    cluster.store_data("@-control-plane");
+    assert_eq!(turns(), "");
+    cluster.rkind("stop @").ok();
+    cluster.rkind("start @").ok();
+    cluster.assert_data();
+    assert_ne!(turns(), "");
+    let inherited = cluster.kubectl("exec deploy/keeper -- cat /proc/1/environ; ls -l /proc/1/fd").ok();
+    assert!(!["GOGC", "GOMAXPROCS", "rkind.turn"].iter().any(|word| inherited.contains(word)), "{inherited}");
+
+    cluster
+        .engine("exec -d @-control-plane -- for n in $(seq 0 $(nproc)); do flock /run/rkind.turn.$n sleep 1h & done");
+    cluster.engine("exec @-control-plane pkill -KILL -x httpd");
+    cluster.assert_data();
+}
+
+#[test]
 fn a_node_with_frozen_pods_is_stopped_and_deleted() {
     let cluster = Cluster::running("frozen", &json!({}));
     let pods = "kubelet.slice/kubelet-kubepods.slice";

@@ -4,5 +4,6 @@ kept=/etc/kubernetes/rkind
 cni=$kept/10-kindnet.conflist
 [ -e /kind/kubeadm.conf ] || [ ! -e $cni ] || install -D -m 644 -t /etc/cni/net.d $cni
 [ ! -e $kept/kubeadm.conf ] || cp $kept/kubeadm.conf /kind
+install -D /kind/runc.sh /kind/wrappers/runc
 : >/run/rkind.stamp
 echo 'rkind: booted' >/dev/console

@@ -251,6 +251,7 @@ fn boot_files(shape: &Shape, hold_kubelet: bool) -> Files {
         (SEED.into(), include_str!("../scripts/seed.sh").into()),
         ("/kind/booted.sh".into(), include_str!("../scripts/booted.sh").into()),
         ("/kind/pin-cgroups.sh".into(), include_str!("../scripts/pin-cgroups.sh").into()),
+        ("/kind/runc.sh".into(), include_str!("../scripts/runc.sh").into()),
         ("/etc/containerd/config.toml".into(), shape.containerd.text.clone()),
         (
             "/etc/systemd/system/containerd.service.d/50-rkind.conf".into(),
