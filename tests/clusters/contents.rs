@@ -138,6 +138,10 @@ fn a_snapshot_puts_everything_back_over_the_cluster_and_after_its_deletion() {
     cluster.engine("exec @-worker -- mkdir -p /var/o/l/d /var/o/u /var/o/w /var/o/m; cd /var/o; touch l/d/old; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w o m; rm -r m/d; mkdir m/d; umount m");
     let _saved = Saved(&cluster);
     cluster.rkind("snapshot save @ good").ok();
+    let measure =
+        format!("run --rm -v rkind_@_good_snapshot:/s:ro --entrypoint du {} -sm", crate::support::node_image());
+    let size = cluster.engine(&format!("{measure} /s/@-control-plane.data/lib/etcd"));
+    assert!(size.split('\t').next().unwrap().parse::<u32>().unwrap() < 60, "etcd's zeros were saved: {size}");
     cluster.rkind("snapshot save @ good").fails_with(&["exists"]);
     kill_once_there_is(&cluster, "snapshot save @ half", "rkind_@_half_snapshot");
     assert_eq!(cluster.rkind("snapshot list @ -o name").ok(), "good");
