@@ -84,6 +84,7 @@ fn each_ends_in_a_clear_error_and_the_next_apply_recovers() {
     lab.rkind(apply).ok();
     run(&mut lab.command("kubectl create configmap kept"), "").ok();
 
+    run(&mut lab.command("docker exec @-control-plane dd if=/dev/urandom of=/var/bulk bs=1M count=100"), "").ok();
     lab.leave_free(40);
     lab.rkind("snapshot save @ large").fails_with(&["No space left on device", "free some space"]);
     assert_eq!(lab.rkind("snapshot list -o name").ok(), "");
